@@ -1,0 +1,1 @@
+"""Blocked products, factorisations and compiled loops."""

@@ -1,0 +1,71 @@
+"""Running a function over blocks of rows, on as many threads as BLAS may use."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from sklearn import get_config
+from threadpoolctl import ThreadpoolController
+
+from sklearn_rkbs._linalg.arrays import Array, on_host
+
+T = TypeVar("T")
+
+#: A matrix up to this size is kept. A larger one is recomputed block by block.
+STORED_BYTES = 2**30
+_CACHE_ENTRIES = 2**17
+_DEVICE_ENTRIES = 2**27
+
+# Held by the one loop that has the threads. Nested and concurrent loops run serially.
+_threads_taken = threading.Lock()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def block_entries(array: Array, in_cache: bool = True) -> int:
+    """Return how many entries a temporary block beside this array should have."""
+    allowed = int(get_config()["working_memory"] * 2**20) // 8
+    if not on_host(array):
+        return min(allowed, _DEVICE_ENTRIES)
+    return min(allowed, _CACHE_ENTRIES if in_cache else 32 * _CACHE_ENTRIES)
+
+
+def spans(size: int, step: int) -> list[slice]:
+    """Cut range(size) into nearly equal slices of at most ``step`` entries."""
+    count = -(-size // max(step, 1))
+    return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+
+def map_blocks(
+    function: Callable[[slice], T], blocks: list[slice], threaded: bool = True
+) -> Iterator[T]:
+    """Yield ``function(block)`` for each block, in order.
+
+    The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
+    ``threadpool_limits``, ``OMP_NUM_THREADS``) caps these loops too.
+    """
+    if not threaded or len(blocks) < 4 or not _threads_taken.acquire(blocking=False):
+        yield from map(function, blocks)
+        return
+    try:
+        threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
+        if threads == 1:
+            yield from map(function, blocks)
+            return
+        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(function, blocks)
+    finally:
+        _threads_taken.release()
+
+
+def for_blocks(
+    function: Callable[[slice], None], blocks: list[slice], threaded: bool = True
+) -> None:
+    """Call a function that writes its own result for each block."""
+    for _ in map_blocks(function, blocks, threaded):
+        pass

@@ -1,0 +1,70 @@
+"""Distances, exponentials and waves of one block, for any kind of array."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics.pairwise import manhattan_distances
+
+from sklearn_rkbs._linalg import compiled
+from sklearn_rkbs._linalg.arrays import Array, dense, namespace, on_host
+
+# Above this many columns a matrix product beats the loop over differences.
+_LOOP_COLUMNS = 16
+
+
+def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
+    """Return the squared Euclidean distances between the rows of A and of B.
+
+    The fast form loses the digits of a distance near 0, which a square root would
+    expose: ask for ``exact`` before taking one.
+    """
+    if sparse.issparse(A):
+        total = dense(A @ B.T) * -2
+        total += (A * A).sum(axis=1)[:, None]
+        total += (B * B).sum(axis=1)
+        return np.maximum(total, 0, order="C")
+    if exact or (on_host(A) and A.shape[1] <= _LOOP_COLUMNS):
+        return _summed_differences(A, B, squared=True)
+    xp = namespace(A)
+    a, b = xp.vecdot(A, A)[:, None], xp.vecdot(B, B)[:, None]
+    left = xp.concat([-2 * A, a, xp.ones_like(a)], axis=1)
+    return left @ xp.concat([B, xp.ones_like(b), b], axis=1).T
+
+
+def city_block_distances(A: Array, B: Array) -> Array:
+    """Return the l1 distances between the rows of A and of B."""
+    if sparse.issparse(A):
+        return manhattan_distances(A, B).astype(A.dtype, copy=False)
+    return _summed_differences(A, B, squared=False)
+
+
+def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
+    xp = namespace(A)
+    shape = (A.shape[0], B.shape[0])
+    if on_host(A):
+        out = np.empty(shape, A.dtype)
+        compiled.sum_differences(np.ascontiguousarray(A), B.T.copy(), squared, out)
+        return out
+    out = xp.zeros(shape, dtype=A.dtype, device=A.device)
+    for k in range(A.shape[1]):
+        difference = A[:, k : k + 1] - B[:, k]
+        out += difference * difference if squared else xp.abs(difference)
+    return out
+
+
+def decay(distances: Array) -> Array:
+    """Return exp(-distances). The argument may be overwritten."""
+    if not on_host(distances):
+        return namespace(distances).exp(-distances)
+    flat = distances.ravel()
+    compiled.decay_in_place(flat)
+    return flat.reshape(distances.shape)
+
+
+def waves(phases: Array) -> Array:
+    """Return the cosines of an (n, m) matrix beside its sines, shape (n, 2 m)."""
+    if not on_host(phases):
+        xp = namespace(phases)
+        return xp.concat([xp.cos(phases), xp.sin(phases)], axis=1)
+    out = np.empty((phases.shape[0], 2 * phases.shape[1]), phases.dtype)
+    compiled.cosines_and_sines(np.ascontiguousarray(phases), out)
+    return out

@@ -1,0 +1,93 @@
+"""Cholesky factors of matrices that are positive definite only up to rounding."""
+
+import numpy as np
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Vector,
+    like,
+    namespace,
+    on_host,
+    to_host,
+)
+from sklearn_rkbs._linalg.blocks import spans
+
+
+class IndefiniteKernelError(ValueError):
+    """The kernel is not positive semidefinite, so it defines no norm."""
+
+    def __str__(self) -> str:
+        return (
+            "The kernel is not symmetric positive semidefinite on this data, so it "
+            "defines no norm and no fit can be certified. Use another kernel, or "
+            "clip the negative eigenvalues of a precomputed one."
+        )
+
+
+class Cholesky:
+    """The factor L of ``matrix + diag(ridge)``, with the ridge raised if rounding asks.
+
+    The matrix is left as it was.
+    """
+
+    def __init__(self, matrix: Array, ridge: Vector | float) -> None:
+        xp = namespace(matrix)
+        diagonal = max(float(xp.mean(xp.linalg.diagonal(matrix))), 1e-300)
+        floor = 4 * xp.finfo(matrix.dtype).eps * diagonal
+        ridge = np.broadcast_to(ridge, matrix.shape[:1])
+        while (lower := lower_factor(matrix, np.maximum(ridge, floor))) is None:
+            floor = 30 * max(floor, ridge.min())
+            if not floor < 10 * diagonal + 1e3 * ridge.min():
+                raise IndefiniteKernelError
+        self.lower = lower
+        # The array API has no triangular solve: substitute by blocks instead.
+        self._pivots = [
+            (span, xp.linalg.inv(lower[span, span]))
+            for span in ([] if on_host(lower) else spans(lower.shape[0], 1024))
+        ]
+
+    def solve(self, values: Vector) -> Vector:
+        """Return ``inv(L @ L.T) @ values`` for a vector on the host."""
+        scale = np.abs(values).max(initial=1e-300)  # Keeps float32 in range.
+        x = like(values / scale, self.lower)
+        if on_host(x):
+            substitute = get_blas_funcs("trsv", (self.lower,))
+            x = substitute(self.lower, x, lower=True)
+            return scale * to_host(substitute(self.lower, x, lower=True, trans=1))
+        x = self.whiten(x[None, :])[0, :]
+        for span, inverse in reversed(self._pivots):
+            x[span] = x[span] @ inverse
+            x[: span.start] -= x[span] @ self.lower[span, : span.start]
+        return scale * to_host(x)
+
+    def whiten(self, rows: Array) -> Array:
+        """Return ``rows @ inv(L).T``, where the factor is."""
+        if on_host(rows):
+            substitute = get_blas_funcs("trsm", (self.lower,))
+            return substitute(1.0, self.lower, rows.T, lower=True).T
+        out = namespace(rows).empty_like(rows)
+        for span, inverse in self._pivots:
+            known = out[:, : span.start] @ self.lower[span, : span.start].T
+            out[:, span] = (rows[:, span] - known) @ inverse.T
+        return out
+
+
+def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
+    """Return the Cholesky factor of ``matrix + diag(ridge)``, if it has one."""
+    size = matrix.shape[0]
+    if on_host(matrix):
+        shifted = matrix.copy()
+        shifted.flat[:: size + 1] += ridge
+        factor = get_lapack_funcs("potrf", (shifted,))
+        lower, failed = factor(shifted.T, lower=True, overwrite_a=True, clean=False)
+        return None if failed else lower
+    xp = namespace(matrix)
+    shifted = xp.eye(size, dtype=matrix.dtype, device=matrix.device)
+    shifted *= like(ridge, matrix)
+    shifted += matrix
+    try:
+        lower = xp.linalg.cholesky(shifted)
+    except (RuntimeError, ValueError):  # Each library has its own LinAlgError.
+        return None
+    return lower if xp.all(xp.linalg.diagonal(lower) > 0) else None

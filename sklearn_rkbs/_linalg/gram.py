@@ -1,0 +1,267 @@
+"""Positive semidefinite operators with a row per observation, and their inverses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Indices,
+    Vector,
+    dense,
+    is_single,
+    like,
+    namespace,
+    on_host,
+    take,
+    to_host,
+    with_precision,
+)
+from sklearn_rkbs._linalg.blocks import STORED_BYTES
+from sklearn_rkbs._linalg.factors import Cholesky
+from sklearn_rkbs._linalg.pairwise import Block, kernel_matrix, kernel_product
+from sklearn_rkbs._linalg.rows import RowMatrix
+
+#: Applies an approximate inverse to a vector.
+Inverse: TypeAlias = Callable[[Vector], Vector]
+#: An approximate inverse, and the iterations to give it before building a better one.
+Attempt: TypeAlias = tuple[Inverse, int]
+
+LAST_ATTEMPT = 300
+_DIRECT_ROWS = 2000
+
+
+class Gram(ABC):
+    """A positive semidefinite matrix H that may be too large to write down."""
+
+    size: int
+    #: Whether products are rounded to float32.
+    single: bool = False
+    #: Whether ``block`` is cheap enough for a working-set method.
+    suits_working_sets: bool = False
+
+    @abstractmethod
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        """Return ``H[:, columns] @ values``."""
+
+    @abstractmethod
+    def restrict(self, rows: Indices | None) -> "Gram":
+        """Return ``H[rows][:, rows]``, ready for many products. None means all."""
+
+    @property
+    @abstractmethod
+    def mean_diagonal(self) -> float:
+        """The typical size of a diagonal entry."""
+
+    def inverses(self, ridge: Vector) -> Iterator[Attempt]:
+        """Yield ever better and dearer inverses of ``H + diag(ridge)``."""
+        yield (lambda values: values / (ridge + self.mean_diagonal)), LAST_ATTEMPT
+
+
+@dataclass
+class ZeroGram(Gram):
+    """The operator of a space that holds only f = 0."""
+
+    size: int
+    mean_diagonal = 0.0
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        return np.zeros(self.size)
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        return self if rows is None else ZeroGram(len(rows))
+
+
+class BlockGram(Gram):
+    """An operator whose entries can be computed."""
+
+    @abstractmethod
+    def block(self, rows: Indices | None, columns: Indices | None) -> Array:
+        """Return ``H[rows][:, columns]`` where the data is. Do not write to it."""
+
+    @cached_property
+    def mean_diagonal(self) -> float:
+        rows = _spread(self.size, 32)
+        return float(np.trace(to_host(self.block(rows, rows)))) / len(rows)
+
+    def inverses(self, ridge: Vector) -> Iterator[Attempt]:
+        itemsize = 4 if self.single else 8
+        factorable = self.size**2 * itemsize <= STORED_BYTES
+        if self.size > _DIRECT_ROWS:
+            most = STORED_BYTES // (8 * self.size)
+            rank = min(int(6 * self.size**0.5), most)
+            yield self._nystroem(ridge, rank), self.size // 100
+            if not factorable:
+                yield self._nystroem(ridge, min(4 * rank, most)), LAST_ATTEMPT
+        if factorable:
+            yield Cholesky(self.block(None, None), ridge).solve, 30
+
+    def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
+        rows = _spread(self.size, rank)
+        columns = with_precision(self.block(None, rows), False)
+        rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
+        features = Cholesky(take(columns, rows), rank * rounding / 30).whiten(columns)
+        xp = namespace(features)
+        captured = float(xp.mean(xp.vecdot(features, features)))
+        # What the landmarks miss acts like more ridge.
+        ridge = ridge + max(self.mean_diagonal - captured, rounding)
+        return FeatureGram(RowMatrix(features, rank)).woodbury(ridge)
+
+
+def _spread(size: int, count: int) -> Indices:
+    """Return evenly spread row numbers."""
+    count = min(count, size)
+    return (2 * np.arange(count) + 1) * size // (2 * count)
+
+
+@dataclass
+class DenseGram(BlockGram):
+    """A matrix held in memory."""
+
+    matrix: Array
+    suits_working_sets = True
+
+    def __post_init__(self) -> None:
+        self.size, self.single = self.matrix.shape[0], is_single(self.matrix)
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        values, columns = _worth_gathering(values, columns, self.size)
+        return to_host(like(values, self.matrix) @ take(self.matrix, columns))
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        return self if rows is None else DenseGram(self.block(rows, rows))
+
+    def block(self, rows: Indices | None, columns: Indices | None) -> Array:
+        return take(take(self.matrix, rows), columns, axis=1)
+
+
+def _worth_gathering(
+    values: Vector, rows: Indices | None, size: int
+) -> tuple[Vector, Indices | None]:
+    """Pad with zeros where copying the rows would cost more than reading all."""
+    if rows is None or 4 * len(rows) < size:
+        return values, rows
+    padded = np.zeros(size)
+    padded[rows] = values
+    return padded, None
+
+
+@dataclass
+class KernelGram(BlockGram):
+    """A weighted sum of kernels, plus ``V @ diag(signs) @ V.T``, computed on demand."""
+
+    #: A weight, a kernel and its embedded rows, for each band.
+    bands: list[tuple[float, Block, Array]]
+    low_rank: Vector
+    signs: Vector
+    suits_working_sets = True
+
+    def __post_init__(self) -> None:
+        rows = self.bands[0][2]
+        self.size, self.single = rows.shape[0], is_single(rows)
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        out = self.low_rank @ (self.signs * (values @ take(self.low_rank, columns)))
+        for weight, block, Z in self.bands:
+            out += kernel_product(block, Z, take(Z, columns), weight * values)
+        return out
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        size = self.size if rows is None else len(rows)
+        if size**2 * (4 if self.single else 8) <= STORED_BYTES:
+            return DenseGram(self.block(rows, rows))
+        bands = [(weight, block, take(Z, rows)) for weight, block, Z in self.bands]
+        return KernelGram(bands, take(self.low_rank, rows), self.signs)
+
+    def block(self, rows: Indices | None, columns: Indices | None) -> Array:
+        terms = [(w, k, take(Z, rows), take(Z, columns)) for w, k, Z in self.bands]
+        matrix = kernel_matrix(terms)
+        if self.signs.size:
+            left = like(take(self.low_rank, rows) * self.signs, matrix)
+            matrix += left @ like(take(self.low_rank, columns), matrix).T
+        return matrix
+
+
+class Metric(Protocol):
+    """A positive semidefinite M = R R' on feature space, applied to rows."""
+
+    def root(self, rows: Array) -> Array:
+        """Return ``rows @ R``."""
+
+    def root_transposed(self, rows: Array) -> Array:
+        """Return ``rows @ R.T``."""
+
+    def products(self, left: Array, right: Array) -> Array:
+        """Return ``left @ M @ right.T``, without making sparse rows dense."""
+
+
+class _Identity:
+    def root(self, rows: Array) -> Array:
+        return rows
+
+    root_transposed = root
+
+    def products(self, left: Array, right: Array) -> Array:
+        return dense(left @ right.T)
+
+
+@dataclass
+class FeatureGram(BlockGram):
+    """The matrix ``F @ M @ F.T`` of explicit features F under a metric M."""
+
+    features: RowMatrix
+    metric: Metric = _Identity()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        self.size, self.single = self.features.size, self.features.single
+        # Coordinate steps crawl on a tall problem, where Newton steps are cheap.
+        self._tall = self.size > 1.5 * self.features.width
+        self.suits_working_sets = self.features.compute is None and (
+            self.size <= 10 * self.features.width
+        )
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        return self._expand(self._reduce(values, columns))
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        if rows is None:
+            return self
+        return replace(self, features=self.features.restrict(rows).stored())
+
+    def block(self, rows: Indices | None, columns: Indices | None) -> Array:
+        left = self.features.rows(rows)
+        right = left if columns is rows else self.features.rows(columns)
+        return self.metric.products(left, right)
+
+    def inverses(self, ridge: Vector) -> Iterator[Attempt]:
+        if self._tall and self.features.width**2 * 8 <= STORED_BYTES:
+            yield self.woodbury(ridge), 30
+        else:
+            yield from super().inverses(ridge)
+
+    def woodbury(self, ridge: Vector) -> Inverse:
+        """Return the inverse of ``H + diag(ridge)``, factored in feature space."""
+        # The identity subtracts nearly equal terms, so it needs some ridge.
+        rounding = (1e-7 if self.single else 1e-15) * self.size * self.mean_diagonal
+        weights = 1 / np.maximum(ridge, rounding)
+        moment = self.metric.root(self.metric.root(self.features.moment(weights)).T)
+        factor = Cholesky(with_precision(moment, self.single and on_host(moment)), 1.0)
+
+        def solve(values: Vector) -> Vector:
+            fitted = self._expand(factor.solve(self._reduce(weights * values)))
+            return weights * (values - fitted)
+
+        return solve
+
+    def _reduce(self, values: Vector, rows: Indices | None = None) -> Vector:
+        if self.features.compute is None:
+            values, rows = _worth_gathering(values, rows, self.size)
+        lifted = self.features.restrict(rows).transposed_dot(values)
+        return self.metric.root(lifted[None, :])[0]
+
+    def _expand(self, reduced: Vector) -> Vector:
+        return self.features.dot(self.metric.root_transposed(reduced[None, :])[0])

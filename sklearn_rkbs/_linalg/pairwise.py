@@ -1,0 +1,79 @@
+"""Kernel matrices and their products with vectors, tile by tile."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Vector,
+    like,
+    namespace,
+    on_host,
+    take,
+    to_host,
+)
+from sklearn_rkbs._linalg.blocks import block_entries, for_blocks, spans
+
+#: Gives the kernel matrix between two sets of rows.
+Block: TypeAlias = Callable[[Array, Array], Array]
+#: A weight, a kernel, and the rows on its left and on its right.
+Term: TypeAlias = tuple[float, Block, Array, Array]
+
+
+def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
+    # Wide rows make each tile a matrix product, which wants size more than cache.
+    entries = block_entries(A, in_cache=A.shape[1] <= 64)
+    columns = max(1, min(B.shape[0], entries // min(max(A.shape[0], 1), 128), 2**16))
+    if A.shape[1] > 64:
+        columns = min(columns, 2048)
+    return spans(A.shape[0], entries // columns), spans(B.shape[0], columns)
+
+
+def kernel_matrix(terms: list[Term]) -> Array:
+    """Return the weighted sum of kernel matrices, where the rows are."""
+    _, _, first, second = terms[0]
+    row_spans, column_spans = _tiles(first, second)
+
+    def tile(rows: slice, columns: slice) -> Array:
+        total = None
+        for weight, block, A, B in terms:
+            part = block(take(A, rows), take(B, columns))
+            if weight != 1:
+                part *= weight
+            if total is None:
+                total = part
+            else:
+                total += part
+        return total
+
+    if len(row_spans) == len(column_spans) == 1:
+        return tile(row_spans[0], column_spans[0])
+    out = namespace(first).empty(
+        (first.shape[0], second.shape[0]),
+        dtype=first.dtype,
+        device=None if on_host(first) else first.device,
+    )
+
+    def fill(rows: slice) -> None:
+        for columns in column_spans:
+            out[rows, columns] = tile(rows, columns)
+
+    for_blocks(fill, row_spans, threaded=on_host(first))
+    return out
+
+
+def kernel_product(block: Block, A: Array, B: Array, weights: Vector) -> Vector:
+    """Return ``block(A, B) @ weights`` on the host, without forming the matrix."""
+    out = np.zeros((A.shape[0], *weights.shape[1:]))
+    row_spans, column_spans = _tiles(A, B)
+    parts = [(take(B, span), like(weights[span], A)) for span in column_spans]
+
+    def fill(rows: slice) -> None:
+        left = take(A, rows)
+        for right, part in parts:
+            out[rows] += to_host(block(left, right) @ part)
+
+    for_blocks(fill, row_spans, threaded=on_host(A))
+    return out

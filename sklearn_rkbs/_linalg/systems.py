@@ -1,0 +1,124 @@
+"""The linear systems of Newton steps, by preconditioned conjugate gradients."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.gram import Attempt, Gram, Inverse
+
+# A factor of fewer rows than this is cheaper to rebuild than to iterate with.
+_WORTH_KEEPING = 300
+
+
+@dataclass(frozen=True)
+class SaddleSystem:
+    """``(H + diag(ridge)) x + design @ b = right`` with ``design.T @ x = balance``.
+
+    H is the part of ``gram`` on ``rows``.
+    """
+
+    gram: Gram
+    rows: Indices | None
+    ridge: Vector
+    design: Vector
+    right: Vector
+    balance: Vector
+
+
+class SystemSolver:
+    """Solves a sequence of similar systems, reusing the last factor while it serves."""
+
+    def __init__(self) -> None:
+        self._gram: Gram | None = None
+        self._rows: Indices | None = None
+        self._part: Gram | None = None
+        self._inverse: Inverse | None = None
+        self._ridge = np.zeros(0)
+
+    def solve(self, system: SaddleSystem, rtol: float) -> tuple[Vector, Vector, Vector]:
+        """Return x, b and H x, with the residual cut by ``rtol`` if possible."""
+        same_rows = np.array_equal(system.rows, self._rows)
+        unchanged = same_rows and system.gram is self._gram
+        if self._part is None or not unchanged:
+            self._part = None  # Free the old matrix before building the next.
+            self._part = system.gram.restrict(system.rows)
+        if not same_rows or len(system.ridge) != len(self._ridge) or (len(system.ridge) < _WORTH_KEEPING and not (
+            unchanged and np.array_equal(system.ridge, self._ridge)
+        )):
+            self._inverse = None
+        self._gram, self._rows, self._ridge = system.gram, system.rows, system.ridge
+
+        iterate = _Iterate(system, self._part, rtol)
+        for inverse, budget in self._attempts(self._part, system.ridge):
+            self._inverse = inverse
+            if iterate.improve(inverse, budget):
+                break
+        return iterate.x, iterate.b, iterate.product
+
+    def _attempts(self, part: Gram, ridge: Vector) -> Iterator[Attempt]:
+        if self._inverse is not None:
+            yield self._inverse, 4 + min(len(ridge), 3000) // 100
+        yield from part.inverses(ridge)
+
+
+class _Iterate:
+    """Conjugate gradients in the null space of the balance constraint."""
+
+    def __init__(self, system: SaddleSystem, part: Gram, rtol: float) -> None:
+        self.system, self.part = system, part
+        self.x = np.zeros_like(system.right)
+        self.product = np.zeros_like(system.right)
+        self.b = np.zeros_like(system.balance)
+        self.residual = system.right.copy()
+        self.goal = rtol**2 * self._error()
+
+    def _error(self) -> float:
+        # In this norm the residual is the duality gap that is left.
+        return float(self.residual @ (self.residual / self.system.ridge))
+
+    def _move(self, direction: Vector, product: Vector, length: float) -> None:
+        self.x += length * direction
+        self.product += length * product
+        self.residual -= length * (product + self.system.ridge * direction)
+
+    def improve(self, inverse: Inverse, budget: int) -> bool:
+        """Iterate at most ``budget`` times, and tell whether the goal was reached."""
+        design = self.system.design
+        spread = np.array([inverse(column) for column in design.T]).reshape(
+            design.shape[::-1]
+        )
+        schur = spread @ design
+        schur.flat[:: len(schur) + 1] += 1e-14 * np.abs(schur.trace()) + 1e-300
+        schur = np.linalg.inv(schur)
+
+        def precondition(imbalance: Vector | float) -> Vector:
+            step = inverse(self.residual)
+            shift = schur @ (step @ design - imbalance)
+            self.b += shift
+            self.residual -= design @ shift
+            return step - shift @ spread
+
+        # A first full step restores the balance; with an exact factor it is the last.
+        imbalance = self.system.balance - self.x @ design
+        if np.abs(imbalance).sum() > 1e-12 * np.abs(self.x).sum():
+            step = precondition(imbalance)
+            self._move(step, self.part.multiply(step), 1.0)
+            if self._error() <= self.goal:
+                return True
+        direction, previous = np.zeros_like(self.x), np.inf
+        for _ in range(budget):
+            step = precondition(0.0)
+            energy = step @ self.residual
+            if self._error() <= self.goal or not energy > 0:
+                return self._error() <= self.goal
+            direction, previous = step + energy / previous * direction, energy
+            product = self.part.multiply(direction)
+            curvature = direction @ (product + self.system.ridge * direction)
+            if not curvature > 0:
+                return False
+            self._move(direction, product, energy / curvature)
+            if self._error() <= self.goal:
+                return True
+        return False
