@@ -1,0 +1,29 @@
+"""The iteration and its certificate.
+
+``path.solve`` minimises loss + alpha phi(norm) as a search along the solutions for
+phi(t) = t^2. ``dual`` finds each of those by proximal Newton steps, each a
+Hilbert-space ``subproblem`` that ``working_sets`` and ``newton`` solve.
+"""
+
+from sklearn_rkbs._solver.dual import fit_offsets, start_from
+from sklearn_rkbs._solver.interpolation import ConflictError, interpolate
+from sklearn_rkbs._solver.path import solve, solve_at_path_point
+from sklearn_rkbs._solver.problem import Element, Options, Problem, Space
+from sklearn_rkbs._solver.solution import Certificate, Iterate, Solution, warn_if_short
+
+__all__ = [
+    "Certificate",
+    "ConflictError",
+    "Element",
+    "Iterate",
+    "Options",
+    "Problem",
+    "Solution",
+    "Space",
+    "fit_offsets",
+    "interpolate",
+    "solve",
+    "solve_at_path_point",
+    "start_from",
+    "warn_if_short",
+]

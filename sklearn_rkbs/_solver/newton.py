@@ -1,0 +1,155 @@
+"""Newton's method for a Hilbert-space problem with any convex loss.
+
+The optimum has a = response(z), where z is linear in (a, b). Newton steps on that
+equation descend the primal objective, and involve only the rows where the loss has
+curvature. A loss with kinks is smoothed by a proximal term around the last dual
+vector, which makes this a semismooth Newton augmented Lagrangian method.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.systems import SaddleSystem
+from sklearn_rkbs._solver.subproblem import State, Subproblem
+
+_MOST_STEPS = 300
+_PATIENCE = 6
+
+
+@dataclass(frozen=True)
+class _SmoothedProblem:
+    sub: Subproblem
+    anchor: Vector
+    smoothing: Vector | float
+
+    def response(self, z: Vector) -> tuple[Vector, Vector]:
+        return self.sub.problem.loss.response(z, self.anchor, self.smoothing)
+
+    def predictions(self, state: State) -> Vector:
+        return state.values + self.sub.problem.design @ state.offsets
+
+    def step(self, state: State, rtol: float) -> tuple[State, float]:
+        """Return the state after a damped Newton step, and the length of the step."""
+        sub, design = self.sub, self.sub.problem.design
+        z = self.predictions(state)
+        wanted, curvature = self.response(z)
+        free = curvature * (sub.factor * sub.gram.mean_diagonal) > 1e-9
+        if design.size:  # However weak f is, the curvature still steers b.
+            free |= curvature > 1e-9 * curvature.max()
+        if not free.any() and (wanted @ design).any():
+            state = self._shift_offsets(state, wanted @ design)
+            z = self.predictions(state)
+            wanted, curvature = self.response(z)
+            free = curvature > 0
+        move = self._direction(state, wanted - state.a, curvature, free, rtol)
+        change = self.predictions(move)
+        fit, bend = state.a @ move.values, move.a @ move.values
+        length = _line_search(
+            lambda t: fit + t * bend - self.response(z + t * change)[0] @ change,
+            initial=fit - wanted @ change,
+        )
+        return State(
+            *(x + length * d for x, d in zip(state, move, strict=True))
+        ), length
+
+    def _direction(
+        self, state: State, error: Vector, curvature: Vector, free: Vector, rtol: float
+    ) -> State:
+        sub, design = self.sub, self.sub.problem.design
+        da, product = np.where(free, 0.0, error), np.zeros_like(error)
+        if len(jumps := np.flatnonzero(da)):
+            product = sub.gram.multiply(da[jumps], jumps)
+        if not free.any():
+            return State(da, sub.factor * product, np.zeros_like(state.offsets))
+        rows = None if free.all() else np.flatnonzero(free)
+        factor = sub.factor or 1.0
+        ridge = 1 / (factor * curvature[free])
+        right = ridge * error[free] - product[free]
+        balance = -(state.a + da) @ design
+        system = SaddleSystem(sub.gram, rows, ridge, design[free], right, balance)
+        da[free], db, on_free = sub.problem.systems.solve(system, rtol)
+        product += on_free if rows is None else sub.gram.multiply(da[free], rows)
+        return State(da, sub.factor * product, factor * db)
+
+    def _shift_offsets(self, state: State, imbalance: Vector) -> State:
+        """Move b downhill where the loss is piecewise linear and Newton has no step."""
+        problem, z = self.sub.problem, self.predictions(state)
+        change = problem.design @ imbalance
+        reach = 1e-6 * problem.scale / problem.loss.weights.sum() / np.abs(change).max()
+
+        def slope(t: float) -> float:
+            return float(-self.response(z + t * reach * change)[0] @ change)
+
+        for _ in range(30):
+            if slope(1.0) >= 0:
+                break
+            reach *= 8
+        length = reach * _line_search(slope, slope(0.0))
+        return state._replace(offsets=state.offsets + length * imbalance)
+
+
+def _line_search(slope: Callable[[float], float], initial: float) -> float:
+    """Return a step in (0, 1] near the root of an increasing slope."""
+    if not initial < 0 or slope(1.0) <= -0.05 * initial:
+        return 1.0
+
+    def flattened(t: float) -> float:
+        value = slope(t) if t else initial
+        return (
+            0.0
+            if abs(value) <= -0.01 * initial
+            else float(np.arcsinh(value / -initial))
+        )
+
+    return float(brentq(flattened, 0.0, 1.0, xtol=1e-300, rtol=1e-10, disp=False))
+
+
+def descend(sub: Subproblem, state: State) -> State:
+    """Return a state that reaches the goal, or the best that rounding allows."""
+    loss = sub.problem.loss
+    gap, goal = sub.progress(state)
+    best, best_gap, idle = state, gap, 0
+    # The smoothing rounds each kink over this width, in the units of z.
+    width = min(gap, sub.problem.scale) / loss.weights.sum()
+    smoothed = _smooth(sub, state.a, width)
+    for _ in range(_MOST_STEPS):
+        if gap <= goal or idle >= _PATIENCE:
+            break
+        rtol = min(max(0.1 * (max(goal, 0) / gap) ** 0.5, 1e-4), 0.1)
+        state, length = smoothed.step(state, rtol if loss.smooth else 1e-4)
+        candidate = _within_domain(sub, state)
+        gap, goal = sub.progress(candidate)
+        wanted = smoothed.response(smoothed.predictions(state))[0]
+        settled = np.linalg.norm(wanted - state.a) <= 0.3 * np.linalg.norm(
+            wanted - smoothed.anchor
+        )
+        idle = 0 if gap < 0.9 * best_gap else idle + (1 if length == 1 else 0.1)
+        if gap < best_gap:
+            best, best_gap = candidate, gap
+        if not loss.smooth and settled:
+            width, idle = 0.2 * width, min(idle, _PATIENCE - 1) if width else idle
+            smoothed = _smooth(sub, wanted, width)
+    return best
+
+
+def _smooth(sub: Subproblem, anchor: Vector, width: float) -> _SmoothedProblem:
+    loss = sub.problem.loss
+    if loss.smooth:
+        return _SmoothedProblem(sub, anchor, 0.0)
+    # Any less, and the Newton systems would be singular to working precision.
+    least = 1e-13 * sub.gram.size * sub.factor * sub.gram.mean_diagonal
+    width = max(width, 1e-13 * sub.problem.scale / loss.weights.sum())
+    return _SmoothedProblem(sub, anchor, np.maximum(width / loss.weights, least))
+
+
+def _within_domain(sub: Subproblem, state: State) -> State:
+    a = sub.problem.feasible(state.a)
+    moved = np.flatnonzero(a != state.a)
+    if not len(moved):
+        return state
+    product = sub.gram.multiply((a - state.a)[moved], moved)
+    return State(a, state.values + sub.factor * product, state.offsets)

@@ -1,0 +1,137 @@
+"""What the solver is given: a space, a loss, unpenalised terms and options."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.systems import SystemSolver
+from sklearn_rkbs.losses import Loss
+
+
+class Space(ABC):
+    """A normed space of functions, seen through n observations.
+
+    N(a) is the norm of the functional sum_j a_j (observation j).
+    """
+
+    #: Whether N^2 is a quadratic form, so that one Newton step is exact.
+    hilbert = False
+
+    @abstractmethod
+    def lift(self, a: Vector) -> Vector:
+        """Return the costly part of ``element``: an array that is linear in a."""
+
+    @abstractmethod
+    def element(self, a: Vector, lifted: Vector) -> "Element":
+        """Return the function that is dual to a. It must be cheap, and allow a = 0."""
+
+
+class Element(ABC):
+    """The gradient of N^2 / 2 at a dual vector, a function of norm N(a).
+
+    Where N^2 / 2 has kinks a space may use a smooth convex stand-in for it, and
+    improve that through ``sharpened``. The two norms are always the true ones, or
+    upper bounds, so the certificate never rests on the stand-in.
+    """
+
+    space: Space
+
+    @property
+    @abstractmethod
+    def energy(self) -> float:
+        """N(a)^2 / 2, or its stand-in."""
+
+    @property
+    @abstractmethod
+    def dual_norm(self) -> float:
+        """N(a)."""
+
+    @property
+    @abstractmethod
+    def norm(self) -> float:
+        """The norm of the function."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Vector:
+        """The observations of the function: the gradient of the energy."""
+
+    @abstractmethod
+    def curvature(self, single: bool) -> Gram:
+        """Return the Hessian of the energy; in float32 if ``single`` and it pays."""
+
+    def sharpened(self) -> Space | None:
+        """Return the space with a closer stand-in, or None if there is none."""
+        return None
+
+    def loosened(self) -> Space:
+        """Return the space with a stand-in that suits a start at another strength."""
+        return self.space
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise ``loss(observations of f + design @ b)`` plus a penalty on f's norm."""
+
+    space: Space
+    loss: Loss
+    #: The unpenalised terms, shape (n, k): a column of ones is an intercept.
+    design: Vector
+    #: Keeps a factorisation between steps. Problems on one space may share it.
+    systems: SystemSolver = field(default_factory=SystemSolver)
+
+    @cached_property
+    def has_plain_intercept(self) -> bool:
+        """Whether the design is one column of ones."""
+        return self.design.shape[1] == 1 and bool((self.design == 1).all())
+
+    @cached_property
+    def first_offsets(self) -> Vector:
+        """A guess at b: the weighted least-squares fit of the targets."""
+        weights, targets = self.loss.weights, self.loss.targets
+        if self.has_plain_intercept:
+            return np.array(
+                [targets[0] + weights @ (targets - targets[0]) / weights.sum()]
+            )
+        weighted = self.design.T * weights
+        return np.linalg.lstsq(weighted @ self.design, weighted @ targets)[0]
+
+    @cached_property
+    def scale(self) -> float:
+        """About the loss of f = 0."""
+        return self.loss.value(self.design @ self.first_offsets)
+
+    def feasible(self, a: Vector) -> Vector:
+        """Return a nearby dual vector with finite h(a) and ``design.T @ a = 0``."""
+        a = self.loss.project(a)
+        sizes = np.abs(a)
+        imbalance = a @ self.design
+        if (np.abs(imbalance) <= 1e-14 * (sizes @ np.abs(self.design))).all():
+            return a
+        # Shrinking entries toward 0 never leaves the domain of h.
+        moment = (self.design.T * sizes) @ self.design
+        shift = np.linalg.lstsq(moment, imbalance)[0]
+        factors = 1 - np.sign(a) * (self.design @ shift)
+        if factors.min() < 0 or factors[sizes > 0].max() < 1e-6:
+            return np.zeros_like(a)
+        return a * (factors / factors[sizes > 0].max())
+
+
+@dataclass(frozen=True)
+class Options:
+    """When to stop, and whom to tell."""
+
+    tol: float = 1e-4
+    #: The most Newton steps; -1 for as many as bring progress.
+    max_iter: int = -1
+    #: Called after each step with the objective and the gap.
+    report: Callable[[float, float], None] | None = None
+
+    def allowed_gap(self, objective: float, scale: float) -> float:
+        """Return the gap that counts as converged, given the loss of f = 0."""
+        return max(self.tol * max(abs(objective), 1e-8 * scale), 1e-14 * scale)

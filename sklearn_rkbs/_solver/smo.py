@@ -1,0 +1,128 @@
+"""Sequential minimal optimisation on a working set, as branch-free compiled loops."""
+
+import numba
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Array, Vector
+from sklearn_rkbs._linalg.compiled import compiled
+
+_INDEX_BITS = 0xFFF
+_BLOCKED = 1e150
+
+
+@numba.njit(inline="always")
+def _tagged(score: float, index: int) -> int:
+    """Pack a score and its index into an integer that sorts like the score.
+
+    A maximum over integers vectorises, and an argmax over floats does not.
+    """
+    bits = np.float64(score).view(np.int64)
+    ordered = bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+    return (ordered & ~_INDEX_BITS) | index
+
+
+@numba.njit(inline="always")
+def _kinks(a: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
+    """Return what the box and epsilon |a| add to the slope, going up and going down."""
+    rise = _BLOCKED if a >= upper else (epsilon if a >= 0 else -epsilon)
+    fall = -_BLOCKED if a <= lower else (epsilon if a > 0 else -epsilon)
+    return rise, fall
+
+
+@compiled
+def smo(
+    H: Array,
+    factor: float,
+    ridge: Vector,
+    slopes: Vector,
+    a: Vector,
+    lower: Vector,
+    upper: Vector,
+    epsilon: float,
+    paired: bool,
+    reduction: float,
+    most_steps: int,
+) -> int:
+    """Minimise a quadratic plus epsilon |a| on a box of at most 4096 entries, in place.
+
+    The Hessian is ``factor * H + diag(ridge)`` and ``slopes`` the gradient. With
+    ``paired`` the sum of a is kept. Stops once the worst violation of optimality has
+    fallen by ``reduction``, and returns the number of steps.
+    """
+    n = a.size
+    rises, falls, diagonal = np.empty(n), np.empty(n), np.empty(n)
+    for k in range(n):
+        rises[k], falls[k] = _kinks(a[k], lower[k], upper[k], epsilon)
+        diagonal[k] = factor * H[k, k] + ridge[k]
+    i = j = 0
+    up = down = goal = 0.0
+    for step in range(most_steps):
+        # Apply the last step and find the next entry to raise in one sweep.
+        row_i, row_j = H[i], H[j]
+        best = -0x7FFFFFFFFFFFFFFF
+        for k in range(n):
+            slope = slopes[k] + up * row_i[k] - down * row_j[k]
+            slopes[k] = slope
+            best = max(best, _tagged(-slope - rises[k], k))
+        i = best & _INDEX_BITS
+        least, row_i = slopes[i] + rises[i], H[i]
+
+        # Its partner gains most in a second-order model (Fan, Chen and Lin, 2005).
+        best = 0
+        level, shared, own = (
+            (least, 2 * factor, diagonal[i]) if paired else (0.0, 0.0, 0.0)
+        )
+        for k in range(n):
+            gain = max(slopes[k] + falls[k] - level, 0.0)
+            curvature = max(own + diagonal[k] - shared * row_i[k], 1e-12 * factor)
+            best = max(best, _tagged(gain * gain / curvature, k))
+        j = best & _INDEX_BITS
+        excess = slopes[j] + falls[j] - level
+
+        violation = excess if paired else max(excess, -least)
+        if step == 0:
+            goal = reduction * violation
+        if violation <= goal or violation <= 0:
+            return step
+
+        ceiling = min(upper[i], 0.0) if epsilon > 0 and a[i] < 0 else upper[i]
+        floor = max(lower[j], 0.0) if epsilon > 0 and a[j] > 0 else lower[j]
+        if paired:
+            curvature = max(own + diagonal[j] - shared * row_i[j], 1e-12 * factor)
+            up = down = min(excess / curvature, ceiling - a[i], a[j] - floor)
+        elif excess > -least:
+            up, down = 0.0, min(excess / diagonal[j], a[j] - floor)
+        else:
+            up, down = min(-least / diagonal[i], ceiling - a[i]), 0.0
+        if up > 0:  # Bounds are met exactly, so that rows leave the support.
+            a[i] = ceiling if up >= ceiling - a[i] else a[i] + up
+        if down > 0:
+            a[j] = floor if down >= a[j] - floor else a[j] - down
+        slopes[i] += ridge[i] * up
+        slopes[j] -= ridge[j] * down
+        up, down = factor * up, factor * down
+        rises[i], falls[i] = _kinks(a[i], lower[i], upper[i], epsilon)
+        rises[j], falls[j] = _kinks(a[j], lower[j], upper[j], epsilon)
+    return most_steps
+
+
+@compiled
+def directional_slopes(
+    slopes: Vector, a: Vector, lower: Vector, upper: Vector, epsilon: float
+) -> tuple[Vector, Vector, float, int]:
+    """Return the slopes for raising and for lowering each entry, and the level.
+
+    At the optimum no rising slope is below the level and no falling slope above it,
+    and minus the level is the intercept. Also counts the entries that are free.
+    """
+    rising, falling = np.empty(a.size), np.empty(a.size)
+    total, free, least, most = 0.0, 0, _BLOCKED, -_BLOCKED
+    for k in range(a.size):
+        rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
+        rising[k], falling[k] = slopes[k] + rise, slopes[k] + fall
+        least, most = min(least, rising[k]), max(most, falling[k])
+        total += rising[k] if rise == fall else 0.0
+        free += rise == fall
+    if least > _BLOCKED / 2 or most < -_BLOCKED / 2:
+        return rising, falling, most if least > _BLOCKED / 2 else least, free
+    return rising, falling, total / free if free else (least + most) / 2, free

@@ -1,0 +1,79 @@
+"""What the solver returns."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sklearn.exceptions import ConvergenceWarning
+
+from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._solver.problem import Element
+
+Status = Literal["converged", "max_iter", "stalled"]
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A feasible dual vector a, and the primal point ``element / (2 strength)``, b.
+
+    ``strength`` is the alpha of phi(t) = t^2 on whose path the point lies. It is
+    infinite for f = 0.
+    """
+
+    a: Vector
+    lifted: Vector
+    element: Element
+    offsets: Vector
+    strength: float
+
+    @property
+    def factor(self) -> float:
+        """What turns ``element`` into f, and a into the coefficients c."""
+        return 0.5 / self.strength
+
+    @property
+    def norm(self) -> float:
+        """The norm of f."""
+        return self.factor * self.element.norm
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """An objective that is within ``gap`` of the least possible."""
+
+    alpha: float
+    objective: float
+    gap: float
+    n_iter: int
+    status: Status
+
+
+@dataclass(frozen=True)
+class Solution(Certificate):
+    """A point with its certificate."""
+
+    point: Iterate
+
+
+def warn_if_short(solutions: Sequence[Certificate], tol: float) -> None:
+    """Warn once about the fits that did not reach ``tol``, and say what to change."""
+    short = [solution for solution in solutions if solution.status != "converged"]
+    if not short:
+        return
+    worst = max(short, key=lambda s: s.gap / (abs(s.objective) or 1))
+    advice = (
+        "Raise max_iter or tol."
+        if worst.status == "max_iter"
+        else "Rounding errors block further progress: raise tol, regularize more "
+        "(a larger alpha, a smaller C), or scale the inputs."
+    )
+    which = (
+        f"{len(short)} of {len(solutions)} fits" if len(solutions) > 1 else "The fit"
+    )
+    warnings.warn(
+        f"{which} stopped short of tol={tol:g}: after {worst.n_iter} steps the duality "
+        f"gap is {worst.gap:.3g} on an objective of {worst.objective:.6g}. {advice}",
+        ConvergenceWarning,
+        stacklevel=3,
+    )

@@ -1,0 +1,100 @@
+"""Decomposition for box losses: exact steps on a few hundred rows at a time."""
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Indices, Vector, on_host, to_host
+from sklearn_rkbs._linalg.gram import BlockGram, Gram
+from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.smo import directional_slopes, smo
+from sklearn_rkbs._solver.subproblem import State, Subproblem
+from sklearn_rkbs.losses import BoxLoss
+
+_WHOLE_ROWS = 512
+
+
+def applies(problem: Problem, gram: Gram) -> bool:
+    """Tell whether working sets can solve the problem, and are likely to be fast."""
+    return (
+        isinstance(problem.loss, BoxLoss)
+        and not problem.loss.quadratic
+        and (problem.has_plain_intercept or not problem.design.size)
+        and (gram.suits_working_sets or gram.size <= _WHOLE_ROWS)
+        and isinstance(gram, BlockGram)
+    )
+
+
+def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
+    """Improve the state, and tell whether it reached the goal.
+
+    Gives up once it has cost as much as Newton's method on the free rows would.
+    """
+    loss, gram, paired = sub.problem.loss, sub.gram, sub.problem.has_plain_intercept
+    assert isinstance(loss, BoxLoss)
+    assert isinstance(gram, BlockGram)
+    a, values, n = state.a.copy(), state.values.copy(), gram.size
+    ridge = np.zeros(n) if loss.ridge is None else loss.ridge
+    epsilon, size = float(loss.epsilon), _working_set_size(n)
+    rows, block, work = np.zeros(0, np.intp), None, 0.0
+    while True:
+        slopes = values - loss.targets + ridge * a
+        rising, falling, level, free = directional_slopes(
+            slopes, a, loss.lower, loss.upper, epsilon
+        )
+        level = level if paired else 0.0
+        state = State(a, values, np.array([-level] if paired else []))
+        gap, goal = sub.progress(state)
+        if gap <= goal or work > _newton_work(n, free, np.count_nonzero(a)):
+            return state, gap <= goal
+        if size < n or block is None:
+            rows = _select(level - rising, falling - level, rows, size)
+            block = gram.block(*[rows if size < n else None] * 2)
+            block = np.ascontiguousarray(block) if on_host(block) else to_host(block)
+        moved = a[rows]
+        reduction = 0.1 if size < n else min(max(goal / gap, 1e-3), 0.3)
+        steps = smo(
+            block,
+            sub.factor,
+            ridge[rows],
+            slopes[rows],
+            moved,
+            loss.lower[rows],
+            loss.upper[rows],
+            epsilon,
+            paired,
+            reduction,
+            20 * size,
+        )
+        change = moved - a[rows]
+        changed = np.flatnonzero(change)
+        if not len(changed):
+            return state, False
+        a[rows] = moved
+        if size < n:
+            values += sub.factor * gram.multiply(change[changed], rows[changed])
+        else:
+            values += sub.factor * (change @ block)
+        work += 1e5 + 2 * steps * size + (size * size + n * len(changed)) * (size < n)
+
+
+def _working_set_size(n: int) -> int:
+    return n if n <= _WHOLE_ROWS else int(np.clip(4 * n**0.5, 256, 1024))
+
+
+def _newton_work(n: int, free: int, support: int) -> float:
+    """Estimate the cost of finishing by Newton steps, in kernel entries."""
+    return 6.0 * n * support + 15 * (4e5 + 2 * n * free + free**3 / 50)
+
+
+def _select(up: Vector, down: Vector, previous: Indices, size: int) -> Indices:
+    """Return the worst violators in each direction, and some of the previous set."""
+    if size >= len(up):
+        return np.arange(len(up))
+    # Rows that are nearly free stay, which stops the sets from undoing each other.
+    closeness = np.minimum(np.maximum(up[previous], down[previous]), 0)
+    kept = previous[np.argsort(-closeness, kind="stable")[: size // 2]]
+    count = (size - len(kept)) // 2
+    chosen = [kept]
+    for violations in (up, down):
+        violations[np.concatenate(chosen)] = -np.inf
+        chosen.insert(0, np.argpartition(violations, -count)[-count:])
+    return np.concatenate(chosen)
