@@ -1,0 +1,6 @@
+"""What the measure is, how it is discretized and how it is learned."""
+
+from sklearn_rkbs.measures.discrete import Bands, Inputs, Nodes
+from sklearn_rkbs.measures.fourier import Matern
+
+__all__ = ["Bands", "Inputs", "Matern", "Nodes"]

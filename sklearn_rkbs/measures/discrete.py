@@ -1,0 +1,182 @@
+"""Measures with finitely many components: the only kind that the solver sees."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, like, take
+from sklearn_rkbs._linalg.elementwise import waves
+from sklearn_rkbs.measures.kernels import Kernel, as_kernel
+
+
+def _normalised(weights: ArrayLike | None, count: int) -> Vector:
+    if weights is None:
+        return np.full(count, 1 / count)
+    masses = np.asarray(weights, dtype=np.float64)
+    if masses.shape != (count,):
+        raise ValueError(
+            f"The measure has {count} components, but weights of shape {masses.shape}."
+        )
+    if not (np.isfinite(masses).all() and masses.min() >= 0 and masses.max() > 0):
+        raise ValueError(
+            "The weights of a measure must be finite, nonnegative and not all zero."
+        )
+    return masses / masses.sum()
+
+
+class DiscreteMeasure(BaseEstimator, ABC):
+    """Components k with weights w_k, each a positive semidefinite kernel K_k.
+
+    Attributes
+    ----------
+    eta_ : ndarray of shape (n_components,) or (n_problems, n_components)
+        On a fitted estimator's ``measure_``: the weight of each component in
+        f(x) = sum_k eta_k sum_j c_j K_k(x, x_j).
+    """
+
+    eta_: Vector
+
+    @abstractmethod
+    def masses(self) -> Vector:
+        """Return the checked weights w_k."""
+
+
+class FeatureMeasure(DiscreteMeasure):
+    """A measure whose components have finitely many explicit features each."""
+
+    @abstractmethod
+    def features(self, X: Array) -> Array:
+        """Return a row of features for each row of X."""
+
+    @abstractmethod
+    def groups(self) -> Indices:
+        """Return the component of each feature."""
+
+    @abstractmethod
+    def select(self, components: Indices) -> "FeatureMeasure":
+        """Return a measure with the features of these components alone, in order."""
+
+
+class Nodes(FeatureMeasure):
+    """A measure on given frequencies t, each with the kernel cos(t.(x - y)).
+
+    Parameters
+    ----------
+    frequencies : array-like of shape (n_nodes, n_features)
+        Angular frequencies.
+    weights : array-like of shape (n_nodes,), default=None
+        Nonnegative, and scaled to sum to 1. Equal by default.
+
+    Examples
+    --------
+    >>> from sklearn_rkbs.measures import Nodes
+    >>> Nodes([[0.5], [2.0]], weights=[3, 1]).masses()
+    array([0.75, 0.25])
+    """
+
+    def __init__(self, frequencies: Any, weights: ArrayLike | None = None) -> None:
+        self.frequencies = frequencies
+        self.weights = weights
+
+    def masses(self) -> Vector:
+        check_array(self.frequencies, input_name="frequencies")
+        return _normalised(self.weights, len(self.frequencies))
+
+    def features(self, X: Array) -> Array:
+        frequencies = like(self.frequencies, X)
+        if frequencies.shape[1] != X.shape[1]:
+            raise ValueError(
+                f"The nodes have {frequencies.shape[1]} coordinates, but X has "
+                f"{X.shape[1]} features."
+            )
+        return waves(X @ frequencies.T)
+
+    def groups(self) -> Indices:
+        return np.tile(np.arange(len(self.frequencies)), 2)
+
+    def select(self, components: Indices) -> "Nodes":
+        return Nodes(np.asarray(self.frequencies, dtype=np.float64)[components])
+
+
+class Inputs(FeatureMeasure):
+    """The measure of ``kernel="linear"``: a component of weight 1 for each input.
+
+    Parameters
+    ----------
+    columns : ndarray of int
+        The inputs, in increasing order.
+    """
+
+    def __init__(self, columns: Indices) -> None:
+        self.columns = columns
+
+    @property
+    def weights(self) -> Vector:
+        """All ones, so that the norm is the plain p-norm of the coefficients."""
+        return np.ones(len(self.columns))
+
+    def masses(self) -> Vector:
+        return self.weights
+
+    def features(self, X: Array) -> Array:
+        return X if X.shape[1] == len(self.columns) else take(X, self.columns, axis=1)
+
+    def groups(self) -> Indices:
+        return np.arange(len(self.columns))
+
+    def select(self, components: Indices) -> "Inputs":
+        return Inputs(self.columns[components])
+
+
+class Bands(DiscreteMeasure):
+    """A measure made of whole kernels.
+
+    For p <= 2 its space is that of multiple kernel learning with an l_r constraint,
+    r = p / (2 - p).
+
+    Parameters
+    ----------
+    kernels : sequence of callables
+        Positive semidefinite kernels k(X, Y) on matrices, such as scikit-learn's
+        Gaussian-process kernels.
+    weights : array-like of shape (n_bands,), default=None
+        Nonnegative, and scaled to sum to 1. Equal by default.
+    warp : object with a ``transform(X)`` method, default=None
+        Applied to the inputs before every kernel.
+
+    Examples
+    --------
+    >>> from sklearn.gaussian_process.kernels import RBF
+    >>> from sklearn_rkbs.measures import Bands
+    >>> Bands([RBF(0.1), RBF(1.0)]).masses()
+    array([0.5, 0.5])
+    """
+
+    def __init__(
+        self,
+        kernels: Sequence[Callable[[Array, Array], Array]],
+        weights: ArrayLike | None = None,
+        warp: Any = None,
+    ) -> None:
+        self.kernels = kernels
+        self.weights = weights
+        self.warp = warp
+
+    def masses(self) -> Vector:
+        if callable(self.kernels) or len(self.kernels) == 0:
+            raise ValueError("Bands needs a list of at least one kernel.")
+        return _normalised(self.weights, len(self.kernels))
+
+    def embed(
+        self, X: Array, bands: Indices | None = None
+    ) -> list[tuple[Kernel, Array]]:
+        """Return each band's kernel, or those of ``bands``, with X as it reads it."""
+        if self.warp is not None:
+            X = self.warp.transform(X)
+        chosen = self.kernels if bands is None else [self.kernels[k] for k in bands]
+        return [(kernel, kernel.embed(X)) for kernel in map(as_kernel, chosen)]

@@ -1,0 +1,161 @@
+"""Named Fourier measures: each has a closed-form kernel and a quadrature."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator
+
+from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs.measures import kernels
+from sklearn_rkbs.measures.discrete import Nodes
+from sklearn_rkbs.measures.quadrature import unit_points
+
+
+class FourierMeasure(BaseEstimator, ABC):
+    """A symmetric probability measure on frequencies."""
+
+    #: How many typical frequencies wide the range is that nodes must resolve.
+    _reach = 8.0
+
+    @abstractmethod
+    def kernel(self, center: Vector | None = None) -> kernels.Kernel:
+        """Return the Fourier transform, the reproducing kernel at p = 2."""
+
+    @abstractmethod
+    def bandwidths(self, n_features: int) -> Vector:
+        """Return the typical frequency along each input."""
+
+    @abstractmethod
+    def _standard_nodes(
+        self, count: int, n_features: int, random_state: Any
+    ) -> tuple[Vector, Vector]:
+        """Return frequencies and weights at a bandwidth of 1."""
+
+    def nodes(self, count: int, n_features: int, random_state: Any = 0) -> Nodes:
+        """Return a quadrature. A node stands for both t and -t."""
+        frequencies, weights = self._standard_nodes(count, n_features, random_state)
+        return Nodes(frequencies * self.bandwidths(n_features), weights / weights.sum())
+
+    def node_count(self, spans: Vector) -> int:
+        """Return enough nodes for inputs that range over these spans."""
+        radians = float(self.bandwidths(len(spans)) @ spans)
+        if len(spans) == 1:  # Several nodes to each cycle that the data can resolve.
+            wanted, least, most = 2 * self._reach * radians, 256, 8192
+        else:
+            wanted, least, most = 128 * radians, 1024, 4096
+        return 2 ** math.ceil(math.log2(min(max(wanted, least), most)))
+
+
+class _GammaMeasure(FourierMeasure):
+    def __init__(self, gamma: float = 1.0) -> None:
+        self.gamma = gamma
+
+    def bandwidths(self, n_features: int) -> Vector:
+        return np.full(n_features, float(self.gamma))
+
+
+class Normal(_GammaMeasure):
+    """The measure of the kernel exp(-gamma |x - y|^2)."""
+
+    def kernel(self, center: Vector | None = None) -> kernels.Kernel:
+        return kernels.Gaussian(self.gamma**0.5, center)
+
+    def bandwidths(self, n_features: int) -> Vector:
+        return np.full(n_features, (2 * self.gamma) ** 0.5)
+
+    def _standard_nodes(
+        self, count: int, n_features: int, random_state: Any
+    ) -> tuple[Vector, Vector]:
+        # A fit needs the rare high frequencies too: draw from a wider Gaussian.
+        widening = 1 + 4 / n_features
+        normal = special.ndtri(unit_points(count, n_features, random_state))
+        logarithms = (1 - widening) / 2 * (normal * normal).sum(axis=1)
+        return normal * widening**0.5, np.exp(logarithms - logarithms.max())
+
+
+class Cauchy(_GammaMeasure):
+    """The measure of the kernel exp(-gamma sum_i |x_i - y_i|)."""
+
+    _reach = 64.0
+
+    def kernel(self, center: Vector | None = None) -> kernels.Kernel:
+        return kernels.Laplacian(self.gamma, center)
+
+    def _standard_nodes(
+        self, count: int, n_features: int, random_state: Any
+    ) -> tuple[Vector, Vector]:
+        points = unit_points(count, n_features, random_state)
+        return np.tan(np.pi * (points - 0.5)), np.ones(count)
+
+
+class Uniform(_GammaMeasure):
+    """The uniform measure on [-gamma, gamma]^d, whose kernel is a product of sincs."""
+
+    _reach = 1.0
+
+    def kernel(self, center: Vector | None = None) -> kernels.Kernel:
+        return kernels.Sinc(self.gamma, center)
+
+    def _standard_nodes(
+        self, count: int, n_features: int, random_state: Any
+    ) -> tuple[Vector, Vector]:
+        return 2 * unit_points(count, n_features, random_state) - 1, np.ones(count)
+
+
+class Matern(FourierMeasure):
+    """The Student t measure of the Matern kernel.
+
+    Parameters
+    ----------
+    length_scale : float or array-like of shape (n_features,), default=1.0
+        As in :class:`sklearn.gaussian_process.kernels.Matern`.
+    nu : float, default=1.5
+        The smoothness: positive, and infinite for the Gaussian kernel.
+
+    Examples
+    --------
+    >>> from sklearn_rkbs.measures import Matern
+    >>> Matern(length_scale=2.0, nu=2.5).nodes(64, n_features=3).frequencies.shape
+    (64, 3)
+    """
+
+    _reach = 32.0
+
+    def __init__(self, length_scale: Any = 1.0, nu: float = 1.5) -> None:
+        self.length_scale = length_scale
+        self.nu = nu
+
+    def kernel(self, center: Vector | None = None) -> kernels.Kernel:
+        scale = 1 / np.asarray(self.length_scale, dtype=np.float64)
+        if self.nu == math.inf:
+            return kernels.Gaussian(scale / 2**0.5, center)
+        return kernels.MaternKernel(scale, center, nu=self.nu)
+
+    def bandwidths(self, n_features: int) -> Vector:
+        if self.nu != math.inf:
+            check_number(self.nu, "nu", above=0)
+        lengths = np.ravel(self.length_scale)
+        for length in lengths:
+            check_number(length, "length_scale", above=0)
+        if len(lengths) not in (1, n_features):
+            raise ValueError(
+                f"length_scale has {len(lengths)} entries, but X has {n_features} "
+                "features."
+            )
+        return np.ones(n_features) / lengths
+
+    def _standard_nodes(
+        self, count: int, n_features: int, random_state: Any
+    ) -> tuple[Vector, Vector]:
+        if self.nu == math.inf:
+            return Normal()._standard_nodes(count, n_features, random_state)
+        if n_features == 1:
+            points = unit_points(count, 1, random_state)
+            return special.stdtrit(2 * self.nu, points), np.ones(count)
+        points = unit_points(count, n_features + 1, random_state)
+        variances = self.nu / special.gammaincinv(self.nu, points[:, -1:])
+        return special.ndtri(points[:, :-1]) * np.sqrt(variances), np.ones(count)

@@ -1,0 +1,224 @@
+"""Positive semidefinite kernels, each split into per-row work and a block of pairs."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.base import BaseEstimator
+
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Vector,
+    dense,
+    like,
+    namespace,
+    take,
+    to_host,
+)
+from sklearn_rkbs._linalg.elementwise import (
+    city_block_distances,
+    decay,
+    squared_distances,
+)
+from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
+
+
+class Kernel(BaseEstimator, ABC):
+    """Base class of the built-in kernels. Calling one gives its matrix."""
+
+    #: Whether the kernel is positive semidefinite by construction.
+    definite = True
+    #: Whether float32 rows give the kernel to about float32 precision.
+    tolerates_single = True
+
+    def embed(self, X: Array) -> Array:
+        """Return what ``block`` needs of each row of X, as a matrix."""
+        return X
+
+    @abstractmethod
+    def block(self, A: Array, B: Array) -> Array:
+        """Return a new matrix of the kernel between embedded rows."""
+
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        """Return ``block(A, B) @ weights`` on the host, in bounded memory."""
+        return kernel_product(self.block, A, B, weights)
+
+    def __call__(self, X: Array, Y: Array | None = None) -> Array:
+        A = self.embed(X)
+        return kernel_matrix([(1.0, self.block, A, A if Y is None else self.embed(Y))])
+
+
+class AffineKernel(Kernel):
+    """A kernel of ``(X[:, columns] - center) * scale``.
+
+    Parameters
+    ----------
+    scale : float or ndarray of shape (n_columns,) or (n_columns, k), default=1.0
+        A factor, a factor per column, or a matrix that multiplies from the right.
+    center : ndarray of shape (n_columns,), default=None
+        Subtracted from dense input, which keeps the digits of small distances.
+    columns : ndarray of int, default=None
+        The inputs that the kernel reads; all by default.
+    """
+
+    def __init__(self, scale: Any = 1.0, center: Any = None, columns: Any = None):
+        self.scale = scale
+        self.center = center
+        self.columns = columns
+
+    def embed(self, X: Array) -> Array:
+        X = take(X, self.columns, axis=1)
+        if self.center is not None:
+            X = dense(X) - like(self.center, X)
+        scale = like(self.scale, X)
+        if scale.ndim == 2:
+            return X @ scale
+        return sparse.csr_array(X.multiply(scale)) if sparse.issparse(X) else X * scale
+
+
+class Gaussian(AffineKernel):
+    """exp(-d^2), with d the Euclidean distance between scaled rows."""
+
+    def block(self, A: Array, B: Array) -> Array:
+        return decay(squared_distances(A, B))
+
+
+class Laplacian(AffineKernel):
+    """exp(-d), with d the city-block distance between scaled rows."""
+
+    def block(self, A: Array, B: Array) -> Array:
+        return decay(city_block_distances(A, B))
+
+
+class Exponential(AffineKernel):
+    """exp(-d), with d the Euclidean distance between scaled rows."""
+
+    def block(self, A: Array, B: Array) -> Array:
+        return decay(namespace(A).sqrt(squared_distances(A, B, exact=True)))
+
+
+class Linear(AffineKernel):
+    """The inner product of scaled rows."""
+
+    def block(self, A: Array, B: Array) -> Array:
+        return dense(A @ B.T)
+
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        return to_host(A @ (B.T @ like(weights, B)))
+
+
+class Sinc(AffineKernel):
+    """The product over the inputs of sin(u) / u, with u the scaled difference."""
+
+    def block(self, A: Array, B: Array) -> Array:
+        A, B, xp = dense(A), dense(B), namespace(A)
+        total = 1.0
+        for k in range(A.shape[1]):
+            u = xp.abs(A[:, k : k + 1] - B[:, k]) + 1e-30
+            total = total * (xp.sin(u) / u)
+        return total
+
+
+class MaternKernel(AffineKernel):
+    """The Matern kernel of smoothness ``nu`` of the distance between scaled rows."""
+
+    def __init__(
+        self, scale: Any = 1.0, center: Any = None, columns: Any = None, nu: float = 1.5
+    ):
+        super().__init__(scale, center, columns)
+        self.nu = nu
+
+    def block(self, A: Array, B: Array) -> Array:
+        squared = squared_distances(A, B, exact=True)
+        u = namespace(A).sqrt(squared * (2 * self.nu))
+        closed_forms = {
+            0.5: lambda: 1.0,
+            1.5: lambda: 1 + u,
+            2.5: lambda: 1 + u + u * u / 3,
+        }
+        if self.nu in closed_forms:
+            return closed_forms[self.nu]() * decay(u)
+        v = np.maximum(to_host(u), 1e-300)
+        logarithm = (
+            (1 - self.nu) * math.log(2)
+            - special.gammaln(self.nu)
+            + self.nu * np.log(v)
+            + np.log(special.kve(self.nu, v))
+            - v
+        )
+        # The Bessel function overflows only so near 0 that the series is exact.
+        series = 1 - v * v / (4 * max(self.nu - 1, 1))
+        return like(np.where(np.isfinite(logarithm), np.exp(logarithm), series), A)
+
+
+class Polynomial(Kernel):
+    """(gamma x.y + coef0) ** degree."""
+
+    tolerates_single = False
+
+    def __init__(self, gamma: float = 1.0, degree: float = 3, coef0: float = 1.0):
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+
+    @property
+    def definite(self) -> bool:  # type: ignore[override]
+        """Whether the kernel is positive semidefinite by construction."""
+        return self.coef0 >= 0 and self.degree == int(self.degree)
+
+    def block(self, A: Array, B: Array) -> Array:
+        base = dense((A * self.gamma) @ B.T)
+        base += self.coef0
+        if self.degree != int(self.degree) or self.degree == 0:
+            return base**self.degree
+        power = base
+        for _ in range(int(self.degree) - 1):  # Many times faster than pow.
+            power = power * base
+        return power
+
+
+class Precomputed(Kernel):
+    """Reads a given matrix. Its "rows" are a column of row or column numbers."""
+
+    definite = False
+
+    def __init__(self, matrix: Array = None):
+        self.matrix = matrix
+
+    def block(self, A: Array, B: Array) -> Array:
+        rows, columns = (to_host(Z)[:, 0].astype(np.intp) for Z in (A, B))
+        block = dense(take(take(self.matrix, rows), columns, axis=1))
+        return namespace(A).astype(block, A.dtype, copy=False)
+
+
+class CallableKernel(Kernel):
+    """A user's function k(X, Y) of two matrices."""
+
+    definite = False
+    tolerates_single = False
+
+    def __init__(self, function: Callable[[Array, Array], Array]):
+        self.function = function
+
+    def block(self, A: Array, B: Array) -> Array:
+        xp = namespace(A)
+        block = xp.asarray(dense(self.function(A, B)), dtype=A.dtype, copy=True)
+        if block.shape != (A.shape[0], B.shape[0]):
+            raise ValueError(
+                "A callable kernel takes two matrices and returns a row for each row "
+                f"of the first and a column for each of the second: expected shape "
+                f"{(A.shape[0], B.shape[0])}, got {block.shape}."
+            )
+        if not xp.all(xp.isfinite(block)):
+            raise ValueError("The callable kernel returned NaN or infinity.")
+        return block
+
+
+def as_kernel(kernel: Callable[[Array, Array], Array]) -> Kernel:
+    """Return any callable on two matrices as a ``Kernel``."""
+    if not callable(kernel):
+        raise TypeError(f"A band must be a callable k(X, Y), got {kernel!r}.")
+    return kernel if isinstance(kernel, Kernel) else CallableKernel(kernel)

@@ -1,0 +1,163 @@
+"""How the L^p norm weighs its components: N^2 / 2 as a function of each r_k^2."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Vector
+
+# From a cold start, Newton's method is quick up to about this q.
+_EASY_EXPONENT = 12.0
+
+
+def power_mean(sizes: Vector, weights: Vector, exponent: float) -> float:
+    """Return (sum_k w_k sizes_k^exponent)^(1 / exponent), free of overflow."""
+    largest = float(sizes.max(initial=0.0))
+    if largest == 0 or exponent == np.inf:
+        return largest
+    return largest * float(weights @ (sizes / largest) ** exponent) ** (1 / exponent)
+
+
+class Bend(NamedTuple):
+    """The Hessian, less sum_k eta_k K_k, in terms of u_k = K_k a.
+
+    It is sum_k each_k u_k u_k' + overall v v', with v = sum_k mixture_k u_k.
+    """
+
+    each: Vector
+    overall: float
+    mixture: Vector
+
+
+class Weighting(ABC):
+    """A smooth convex function of the squares r_k^2 that is, or nears, N^2 / 2."""
+
+    @abstractmethod
+    def weigh(self, squares: Vector) -> tuple[float, Vector]:
+        """Return the energy and eta, twice its gradient."""
+
+    def bend(self, squares: Vector, eta: Vector) -> Bend | None:
+        """Return the second derivative, or None where it is 0."""
+        return None
+
+    def sharpened(self, squares: Vector, eta: Vector) -> "Weighting | None":
+        """Return a closer stand-in, or None if this is N^2 / 2 itself."""
+        return None
+
+    def loosened(self, squares: Vector, eta: Vector) -> "Weighting":
+        """Return a stand-in from which a nearby problem is quickly solved."""
+        return self
+
+
+@dataclass(frozen=True)
+class Fixed(Weighting):
+    """A Hilbert space."""
+
+    eta: Vector
+
+    def weigh(self, squares: Vector) -> tuple[float, Vector]:
+        return float(self.eta @ squares) / 2, self.eta
+
+
+@dataclass(frozen=True)
+class PowerMean(Weighting):
+    """The q-mean, by continuation where q is large or near 1."""
+
+    weights: Vector
+    q: float
+    final_q: float
+    #: For q < 2, the share of the mean square added to each square to keep eta finite.
+    padding: float = 0.0
+
+    def weigh(self, squares: Vector) -> tuple[float, Vector]:
+        if not squares.any():
+            return 0.0, self.weights
+        sizes = np.sqrt(self._padded(squares))
+        norm = power_mean(sizes, self.weights, self.q)
+        eta = self.weights * (sizes / norm) ** (self.q - 2)
+        return norm**2 / 2, eta + self.padding * eta.sum() * self._shares
+
+    def bend(self, squares: Vector, eta: Vector) -> Bend | None:
+        if not squares.any():
+            return None
+        padded = np.maximum(self._padded(squares), 1e-30 * squares.max())
+        eta = eta - self.padding * eta.sum() / (1 + self.padding) * self._shares
+        # Near q = 1 the norm is almost flat along u_k, and full steps overshoot.
+        excess = max(self.q - 2, -0.9)
+        mixture = eta / np.sqrt(eta @ padded)
+        return Bend(excess * eta / padded, -excess, mixture)
+
+    def sharpened(self, squares: Vector, eta: Vector) -> Weighting | None:
+        if self.q < self.final_q:
+            return replace(self, q=min(3 * self.q, self.final_q))
+        return (
+            replace(self, padding=self.padding / 30) if self.padding > 1e-24 else None
+        )
+
+    def loosened(self, squares: Vector, eta: Vector) -> Weighting:
+        return replace(self, q=max(self.q / 9, min(self.q, _EASY_EXPONENT)))
+
+    @property
+    def _shares(self) -> Vector:
+        return self.weights / self.weights.sum()
+
+    def _padded(self, squares: Vector) -> Vector:
+        return squares + self.padding * (self._shares @ squares)
+
+
+@dataclass(frozen=True)
+class SoftMaximum(Weighting):
+    """For p = 1: max over the simplex of eta.r^2 / 2 - |eta - center|^2 / (4 rate).
+
+    The maximiser has exact zeros. Moving the center there is the method of
+    multipliers for the constraints r_k <= N.
+    """
+
+    center: Vector
+    #: The rate times N^2, which makes it a pure number.
+    sharpness: float = 0.0
+    rate: float = 0.0
+
+    def weigh(self, squares: Vector) -> tuple[float, Vector]:
+        if not self.rate:
+            return float(self.center @ squares) / 2, self.center
+        eta = project_on_simplex(self.center + self.rate * (squares - squares.max()))
+        moved = eta - self.center
+        return float(eta @ squares - moved @ moved / (2 * self.rate)) / 2, eta
+
+    def bend(self, squares: Vector, eta: Vector) -> Bend | None:
+        if not self.rate:
+            return None
+        active = (eta > 0).astype(np.float64)
+        return Bend(2 * self.rate * active, -2 * self.rate / active.sum(), active)
+
+    def sharpened(self, squares: Vector, eta: Vector) -> Weighting | None:
+        if not squares.any():
+            return None
+        sharpness = min(4 * self.sharpness, 1e6) or float(eta @ eta)
+        return SoftMaximum(eta, sharpness, sharpness / squares.max())
+
+    def loosened(self, squares: Vector, eta: Vector) -> Weighting:
+        return SoftMaximum(eta, min(self.sharpness / 4, 4 * float(eta @ eta)))
+
+
+def project_on_simplex(point: Vector) -> Vector:
+    """Return the nearest nonnegative vector that sums to 1."""
+    ordered = np.sort(point)[::-1]
+    levels = (ordered.cumsum() - 1) / np.arange(1, len(point) + 1)
+    return np.maximum(point - levels[np.flatnonzero(ordered > levels)[-1]], 0)
+
+
+def weighting_for(weights: Vector, p: float, eta: Vector | None = None) -> Weighting:
+    """Return the first stand-in for L^p; ``eta`` is that of a nearby solution."""
+    if p == 2 or len(weights) == 1:
+        return Fixed(weights)
+    if p == 1:
+        center = weights if eta is None or not eta.any() else eta
+        return SoftMaximum(center / center.sum())
+    q = p / (p - 1)
+    if p > 2:
+        return PowerMean(weights, q, q, 1e-4 if p > 8 else 1e-14)
+    return PowerMean(weights, q if eta is not None else min(q, _EASY_EXPONENT), q)
