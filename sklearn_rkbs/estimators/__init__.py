@@ -1,0 +1,1 @@
+"""scikit-learn's contract: validation, labels and fitted attributes."""

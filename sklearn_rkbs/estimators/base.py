@@ -1,0 +1,342 @@
+"""The fit that the three estimators share."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, like, take
+from sklearn_rkbs._linalg.blocks import spans
+from sklearn_rkbs._linalg.systems import SystemSolver
+from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
+from sklearn_rkbs.estimators.rows import TrainingRows, canonical, check_weights
+from sklearn_rkbs.estimators.tasks import Strength, Task
+from sklearn_rkbs.measures.choice import MeasureChoice, center_of
+from sklearn_rkbs.measures.discrete import Bands, Inputs
+from sklearn_rkbs.measures.kernels import Precomputed
+from sklearn_rkbs.regularizers import as_regularizer
+from sklearn_rkbs.spaces.expansions import FeatureExpansion, KernelExpansion
+from sklearn_rkbs.spaces.sample import Fit, Sample
+
+# Predictions go through in chunks of about this many entries.
+_CHUNK_ENTRIES = 2**22
+
+
+@dataclass(frozen=True)
+class Training:
+    """Everything about a fit that does not depend on the strength or on phi."""
+
+    #: The user's validated input, targets as a matrix, and weights.
+    X: Array
+    y: Vector
+    weights: Vector
+    rows: TrainingRows
+    sample: Sample
+    tasks: list[Task]
+    p: float
+
+
+class BanachEstimator(BaseEstimator, ABC):
+    """Validates, discretizes the measure, solves each task and keeps the functions."""
+
+    alpha: Any
+    p: Any
+    kernel: Any
+    gamma: Any
+    degree: float
+    coef0: float
+    n_components: Any
+    regularizer: Any
+    fit_intercept: bool
+    tol: float
+    max_iter: int
+    warm_start: bool
+    n_jobs: int | None
+    random_state: Any
+    verbose: int
+
+    _default_gamma: ClassVar[str | None] = "scale"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self._is_precomputed()
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> Self:
+        """Fit the model, and certify how close it is to the optimum.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs; their kernel matrix with ``kernel="precomputed"``.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or one column of labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Nonnegative. An integer weight gives the same fit as repeating the row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        # Work on a copy, so that a fit that fails leaves the last one whole.
+        fresh = copy.copy(self)
+        training = fresh._prepare(X, y, sample_weight)
+        fits = fresh._solve(training, fresh._strengths(training))
+        fresh._store(training, fits)
+        self.__dict__ = fresh.__dict__
+        warn_if_short(fits, self.tol)
+        return self
+
+    @property
+    def coef_(self) -> Vector:
+        """The weight of each input, with ``kernel="linear"``."""
+        check_is_fitted(self)
+        function = self.function_
+        if not isinstance(function.measure, Inputs):
+            raise AttributeError('coef_ is only available with kernel="linear".')
+        coef = np.zeros((function.coef.shape[1], self.n_features_in_))
+        coef[:, function.measure.columns] = function.coef.T
+        return self._shape_coef(coef)
+
+    @abstractmethod
+    def _encode(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Array, Vector, Vector]:
+        """Return validated X, the targets as a float matrix, and the loss's weights."""
+
+    @abstractmethod
+    def _tasks(self, rows: TrainingRows) -> list[Task]:
+        """Return the problems to solve."""
+
+    @abstractmethod
+    def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
+        """Set ``function_`` and the attributes of the estimator that this replaces."""
+
+    def _merge(self, X: Array, y: Vector, weights: Vector) -> TrainingRows:
+        return TrainingRows.merge(X, y, weights)
+
+    def _shape_coef(self, coef: Vector) -> Vector:
+        return coef
+
+    def _check_parameters(self) -> None:
+        check_number(self.p, "p", at_least=1, words=["auto"])
+        check_number(self.tol, "tol", at_least=0)
+        check_number(self.max_iter, "max_iter", at_least=-1, integer=True)
+        if self.n_jobs is not None:
+            check_number(self.n_jobs, "n_jobs", integer=True)
+        check_choice(self.fit_intercept, "fit_intercept", (True, False))
+        check_choice(self.warm_start, "warm_start", (True, False))
+        as_regularizer(self.regularizer)
+
+    def _validate(
+        self, X: Any, y: Any, sample_weight: Any, **options: Any
+    ) -> tuple[Array, Any, Vector]:
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", dtype=np.float64, **options
+        )
+        if self._is_precomputed() and X.shape[0] != X.shape[1]:
+            raise ValueError(
+                f"A precomputed kernel must be square, got shape {X.shape}."
+            )
+        return X, y, check_weights(sample_weight, X.shape[0])
+
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _measure_choice(self) -> MeasureChoice:
+        kernel = self.kernel
+        gamma_is_set = self.gamma is not None and self.gamma != self._default_gamma
+        if isinstance(kernel, str) and kernel == "auto" and gamma_is_set:
+            kernel = "rbf"
+        return MeasureChoice(
+            "rbf" if isinstance(kernel, str) and kernel == "auto" else kernel,
+            self.gamma,
+            self.degree,
+            self.coef0,
+            self.n_components,
+            self.random_state,
+        )
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        self._check_parameters()
+        choice = self._measure_choice()
+        p = choice.default_p if self.p == "auto" else float(self.p)
+        X, y, weights = self._encode(X, y, sample_weight)
+        inputs = _row_numbers(X) if self._is_precomputed() else canonical(X)
+        rows = self._merge(inputs, y, weights)
+        measure = choice.discretize(rows.X, rows.weights, p)
+        if self._is_precomputed():
+            measure = Bands([Precomputed(X)])
+        # Centring keeps digits. It changes a linear function by a constant, so there
+        # it needs an intercept.
+        centred = self.fit_intercept or not isinstance(measure, Inputs)
+        center = center_of(rows.X, rows.weights) if centred else None
+        sample = Sample(measure, rows.X, center)
+        return Training(X, y, weights, rows, sample, self._tasks(rows), p)
+
+    def _strengths(self, training: Training) -> list[Strength]:
+        """Return the strength of each task."""
+        alpha, count = self._given_alpha(), len(training.tasks)
+        if isinstance(alpha, str):
+            check_number(alpha, "alpha", at_least=0, words=["auto"])
+            return [Strength(1.0, on_path=True)] * count
+        alphas = np.ravel(alpha).tolist()
+        for value in alphas:
+            check_number(value, "alpha", at_least=0, words=["auto"])
+        if len(alphas) not in (1, count):
+            raise ValueError(f"alpha has {len(alphas)} entries for {count} problems.")
+        if 0 in alphas:
+            self._check_interpolation(training)
+        return [Strength(float(value)) for value in alphas] * (count // len(alphas))
+
+    def _given_alpha(self) -> Any:
+        C = getattr(self, "C", None)
+        if C is None:
+            return self.alpha
+        if not (isinstance(self.alpha, str) and self.alpha == "auto"):
+            raise ValueError("Give alpha or C, not both: alpha = 1 / (2 C).")
+        check_number(C, "C", above=0)
+        return 0.5 / C
+
+    def _check_interpolation(self, training: Training) -> None:
+        raise ValueError(
+            "alpha=0 means interpolation, which needs the squared error, but "
+            f"loss={getattr(self, 'loss', None)!r}. Use a small positive alpha."
+        )
+
+    def _solve(self, training: Training, strengths: list[Strength]) -> list[Fit]:
+        sample, p, fit_intercept = training.sample, training.p, self.fit_intercept
+        regularizer = as_regularizer(self.regularizer)
+        options = Options(
+            self.tol, self.max_iter, _print_step if self.verbose else None
+        )
+        previous = self._previous_fits(training)
+
+        def solve(indices: range) -> list[Fit]:
+            # Targets on the same rows of a Hilbert space share a factorisation.
+            fits, systems, shared = [], SystemSolver(), sample.space(p)
+            for index in indices:
+                task, earlier = training.tasks[index], previous[index]
+                space = shared
+                if task.rows is not None or (earlier and not shared.hilbert):
+                    eta = earlier.eta if earlier and p == self.p_ else None
+                    space = sample.space(p, task.rows, eta)
+                problem = task.problem(space, fit_intercept, systems)
+                start = task.resume(problem, earlier) if earlier else None
+                try:
+                    solution = strengths[index].solve(
+                        problem, regularizer, options, start
+                    )
+                except ConflictError as error:
+                    conflict = np.isin(training.rows.positions, error.rows)
+                    raise ConflictError(np.flatnonzero(conflict)) from None
+                fits.append(task.record(sample, solution))
+            return fits
+
+        count = len(training.tasks)
+        if count == 1:
+            return solve(range(count))
+        jobs = effective_n_jobs(self.n_jobs)
+        batches = [range(count)[span] for span in spans(count, -(-count // jobs))]
+        parallel = Parallel(self.n_jobs, prefer="threads")
+        return [fit for fits in parallel(map(delayed(solve), batches)) for fit in fits]
+
+    def _previous_fits(self, training: Training) -> list[Fit | None]:
+        fits = (
+            [Fit(**fields) for fields in getattr(self, "_fits", [])]
+            if self.warm_start
+            else []
+        )
+        if len(fits) != len(training.tasks) or len(fits[0].eta) != len(
+            training.sample.masses
+        ):
+            return [None] * len(training.tasks)
+        return list(fits)
+
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        self.p_ = training.p
+        self._fits = [dict(vars(fit), coef=np.zeros(0)) for fit in fits]
+        fits = self._complete(training, fits)
+        self.function_: FeatureExpansion | KernelExpansion
+        self._offsets = np.array([fit.offsets.sum() for fit in fits])
+        self.measure_ = training.sample.fitted_measure(fits)
+        self.alpha_ = per_problem([fit.alpha for fit in fits])
+        if np.ndim(self.alpha_) and np.ptp(self.alpha_) == 0:
+            self.alpha_ = fits[0].alpha
+        self.norm_ = per_problem([fit.norm for fit in fits])
+        self.objective_ = per_problem([fit.objective for fit in fits])
+        self.dual_gap_ = per_problem([fit.gap for fit in fits])
+        self.n_iter_ = per_problem([fit.n_iter for fit in fits])
+        self._store_coefficients(training, fits)
+        if self._is_precomputed():  # The training matrix is of no further use.
+            self.function_.measure = Bands([Precomputed()])
+            self.measure_.set_params(kernels=[Precomputed()])
+
+    def _complete(self, training: Training, fits: list[Fit]) -> list[Fit]:
+        """Return a fit for each output, given those of the tasks."""
+        return fits
+
+    def _intercepts(self) -> Vector:
+        """Return the intercepts for uncentred inputs."""
+        function = self.function_
+        if not isinstance(function, FeatureExpansion) or function.center is None:
+            return self._offsets
+        if not isinstance(function.measure, Inputs):
+            return self._offsets
+        return self._offsets - function.center[function.measure.columns] @ function.coef
+
+    def _store_support(
+        self, training: Training, table: Vector, support: Indices
+    ) -> None:
+        """Set libsvm's attributes from the coefficients of the user's rows."""
+        self.support_ = support.astype(np.int32)
+        self.support_vectors_ = (
+            np.zeros((0, 0)) if self._is_precomputed() else take(training.X, support)
+        )
+        self.dual_coef_ = table[support].T
+        self.intercept_ = self._intercepts()
+        self.shape_fit_ = training.X.shape
+        self.fit_status_ = int(any(fit["status"] != "converged" for fit in self._fits))
+
+    def _outputs(self, X: ArrayLike, finish: Any = None) -> Vector:
+        """Return f + b for each problem, passed through ``finish`` chunk by chunk."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        parts = []
+        step = _CHUNK_ENTRIES // max(len(self._offsets), min(X.shape[1], 2000), 16)
+        for span in spans(X.shape[0], step):
+            values = self._evaluate(canonical(take(X, span))) + self._offsets
+            parts.append(values if finish is None else finish(values))
+        return np.concatenate(parts)
+
+    def _evaluate(self, X: Array) -> Vector:
+        function = self.function_
+        kernels = getattr(function.measure, "kernels", [None])
+        if isinstance(kernels[0], Precomputed):
+            function = copy.copy(function)
+            function.measure, X = Bands([Precomputed(X)]), _row_numbers(X)
+        return function(X)
+
+
+def per_problem(values: list[Any]) -> Any:
+    """Return the one value, or an array with an entry for each problem."""
+    return np.array(values).item() if len(values) == 1 else np.array(values)
+
+
+def _row_numbers(X: Array) -> Array:
+    return like(np.arange(X.shape[0])[:, None], X)
+
+
+def _print_step(objective: float, gap: float) -> None:
+    print(f"objective {objective:.8g}  gap {gap:.2e}")

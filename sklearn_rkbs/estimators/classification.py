@@ -1,0 +1,305 @@
+"""The replacement for ``SVC``."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_expit, log_softmax, logsumexp
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs.estimators.base import BanachEstimator, Training
+from sklearn_rkbs.estimators.docs import documented
+from sklearn_rkbs.estimators.rows import TrainingRows
+from sklearn_rkbs.estimators.tasks import Task, constant_fit
+from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, make_loss
+from sklearn_rkbs.spaces.sample import Fit, dual_coefficients
+
+MOST_CLASSES = 1000
+# The margin by which a class without weight loses: a probability of 4e-18.
+_WALKOVER = 40.0
+
+
+def _pairs(n_classes: int) -> list[tuple[int, int]]:
+    """Return the positive and the negative class of each problem, as ``SVC`` does."""
+    if n_classes == 2:
+        return [(1, 0)]
+    return [(i, j) for i in range(n_classes) for j in range(i + 1, n_classes)]
+
+
+def _contests(n_classes: int) -> tuple[Indices, Vector]:
+    """Return each class's problems, in order, and the sign that favours it in each."""
+    sides = np.array(_pairs(n_classes)).ravel()
+    order = np.argsort(sides, kind="stable").reshape(n_classes, -1)
+    return order // 2, 1.0 - 2 * (order % 2)
+
+
+def _has_probabilities(estimator: "BanachSVC") -> bool:
+    if estimator.loss != "log_loss":
+        raise AttributeError(
+            'Probabilities need loss="log_loss", or CalibratedClassifierCV.'
+        )
+    return True
+
+
+@documented()
+class BanachSVC(ClassifierMixin, BanachEstimator):
+    """Large-margin classification in a reproducing kernel Banach space.
+
+    Minimises ``sum_j s_j L(y_j (f(x_j) + b)) + alpha * phi(||f||)`` for each pair of
+    classes, of which there may be up to 1,000. It replaces :class:`sklearn.svm.SVC`,
+    and breaks tied votes as ``SVC(break_ties=True)`` does.
+
+    Parameters
+    ----------
+    {alpha}
+    {C}
+    loss : str, default="hinge"
+        L(m): ``"hinge"`` is max(1 - m, 0), ``"squared_hinge"`` its square,
+        ``"log_loss"`` log(1 + exp(-m)), which gives probabilities, and
+        ``"exponential"`` exp(-m).
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights. ``"balanced"`` counts them.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether scores have a column for each class or for each pair.
+    {space}
+    {solver}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    class_weight_ : ndarray of shape (n_classes,)
+        The weight of each class.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
+        The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``, laid out as in ``SVC``.
+    intercept_ : ndarray of shape (n_problems,)
+        b.
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors of each class.
+    {support}
+    {attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_rkbs import BanachSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = BanachSVC(C=10, kernel="rbf", p=1.5).fit(X, y)
+    >>> model.predict(X[[0, 50, 100]])
+    array([0, 1, 2])
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        C: float | None = None,
+        loss: str = "hinge",
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        p: float | str = "auto",
+        kernel: Any = "auto",
+        gamma: float | str | None = "scale",
+        degree: float = 3,
+        coef0: float = 0.0,
+        n_components: int | str = "auto",
+        regularizer: Any = "squared",
+        fit_intercept: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = -1,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.C = C
+        self.loss = loss
+        self.class_weight = class_weight
+        self.decision_function_shape = decision_function_shape
+        self.p = p
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_components = n_components
+        self.regularizer = regularizer
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def decision_function(self, X: ArrayLike) -> Vector:
+        """Score each class.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes f + b, positive for ``classes_[1]``. With more, the votes
+            plus a fraction that breaks ties; or, with ``loss="log_loss"``, the
+            logarithms of the probabilities.
+        """
+        by_pair = self.decision_function_shape == "ovo"
+        scores = self._outputs(X, None if by_pair else self._scores)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Predict the class of highest score.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            The labels.
+        """
+        winners = self._outputs(X, self._winners)
+        return self.classes_[winners]
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: ArrayLike) -> Vector:
+        """Return the logarithms of ``predict_proba``, which are always finite.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        logarithms : ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``.
+        """
+        return self._outputs(X, self._log_probabilities)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: ArrayLike) -> Vector:
+        """Return the probability of each class, with ``loss="log_loss"``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``.
+        """
+        return self._outputs(X, lambda values: np.exp(self._log_probabilities(values)))
+
+    def _margins(self, values: Vector) -> Vector:
+        """Return each class's margins over the others, shape (n, k, k - 1)."""
+        problems, signs = _contests(len(self.classes_))
+        return values[:, problems] * signs
+
+    def _log_probabilities(self, values: Vector) -> Vector:
+        # 1 / p_i = 1 + sum_j p_j / p_i, and each pair estimates one of those odds.
+        against = logsumexp(-self._margins(values), axis=2)
+        return log_softmax(log_expit(-against), axis=1)
+
+    def _scores(self, values: Vector) -> Vector:
+        if len(self.classes_) == 2:
+            return values
+        if self.loss == "log_loss":
+            return self._log_probabilities(values)
+        problems, signs = _contests(len(self.classes_))
+        margins = values[:, problems]
+        votes = ((margins >= 0) == (signs > 0)).sum(axis=2)
+        confidence = np.einsum("ick,ck->ic", margins, signs)
+        return votes + confidence / (3 * (np.abs(confidence) + 1))
+
+    def _winners(self, values: Vector) -> Indices:
+        if len(self.classes_) == 2:
+            return (values[:, 0] > 0).astype(np.intp)
+        return self._scores(values).argmax(axis=1)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice(self.loss, "loss", CLASSIFICATION_LOSSES)
+        check_choice(
+            self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")
+        )
+
+    def _encode(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Array, Vector, Vector]:
+        X, y, weights = self._validate(X, y, sample_weight)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) > MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(self.classes_)} classes, and a model is fitted for each "
+                f"pair, so the limit is {MOST_CLASSES}. If y is a quantity, use "
+                "BanachRegressor."
+            )
+        self.class_weight_ = self._class_weights(np.bincount(labels, weights), y)
+        weighted = weights * self.class_weight_[labels]
+        if np.count_nonzero(np.bincount(labels, weighted)) < 2:
+            raise ValueError(
+                "At least 2 classes must have rows of positive weight, but the data has "
+                "at most 1 class that does."
+            )
+        return X, labels[:, None].astype(np.float64), weighted
+
+    def _class_weights(self, totals: Vector, y: Any) -> Vector:
+        if self.class_weight is None:
+            return np.ones(len(totals))
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            share = totals.sum() / np.count_nonzero(totals)
+            return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
+        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        if not (np.isfinite(weights).all() and weights.min() >= 0):
+            raise ValueError("class_weight must be finite and not negative.")
+        return weights
+
+    def _tasks(self, rows: TrainingRows) -> list[Task]:
+        labels = rows.y[:, 0]
+        members = [np.flatnonzero(labels == k) for k in range(len(self.classes_))]
+        tasks = []
+        for positive, negative in _pairs(len(members)):
+            if len(members[positive]) and len(members[negative]):
+                both = np.sort(np.concatenate([members[positive], members[negative]]))
+                signs = np.where(labels[both] == positive, 1.0, -1.0)
+                loss = make_loss(self.loss, signs, rows.weights[both])
+                tasks.append(Task(loss, both if len(both) < len(labels) else None))
+        return tasks
+
+    def _complete(self, training: Training, fits: list[Fit]) -> list[Fit]:
+        present = np.isin(np.arange(len(self.classes_)), training.rows.y).astype(float)
+        solved = iter(fits)
+        return [
+            next(solved)
+            if present[i] and present[j]
+            else constant_fit(
+                training.sample, _WALKOVER * (present[i] - present[j]), fits[0]
+            )
+            for i, j in _pairs(len(present))
+        ]
+
+    def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
+        runs = training.rows.y[:, 0].astype(np.intp)
+        served = _contests(len(self.classes_))[0]
+        self.function_ = training.sample.expansion(fits, runs, served)
+        table = training.rows.spread(dual_coefficients(fits, runs, served))
+        support = np.flatnonzero(table.any(axis=1))
+        labels = training.y[support, 0].astype(np.intp)
+        self._store_support(training, table, support[np.argsort(labels, kind="stable")])
+        self.n_support_ = np.bincount(labels, minlength=len(served)).astype(np.int32)
+        self.n_iter_ = np.atleast_1d(self.n_iter_)

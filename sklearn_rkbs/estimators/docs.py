@@ -1,0 +1,105 @@
+"""Documentation of the parameters and attributes that the estimators share."""
+
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_SECTIONS = {
+    "alpha": """\
+alpha : float, array-like or "auto", default="auto"
+    The strength of the penalty; an array gives one for each problem. ``"auto"``
+    picks a point on the regularization path from the data, the same point for
+    every convex phi. 0 with the squared error interpolates with least norm.""",
+    "C": """\
+C : float, default=None
+    libsvm's spelling of the strength: ``alpha = 1 / (2 C)``. Give only one.""",
+    "space": """\
+p : float or "auto", default="auto"
+    The exponent of the norm, finite and at least 1. A small p favours few
+    components, and 1 sets the rest to exactly 0. ``"auto"`` is 2 with a kernel that
+    scikit-learn has, and 1.5 otherwise. A single band is the same at every p.
+kernel : str, measure or callable, default="auto"
+    ``"auto"`` learns bands from the training data; with a ``gamma`` it means
+    ``"rbf"``. ``"rbf"``, ``"laplacian"``, ``"sinc"`` and
+    :class:`~sklearn_rkbs.measures.Matern` are Fourier measures. ``"linear"`` has a
+    component for each input. ``"poly"``, ``"precomputed"`` and a callable k(X, Y) on
+    matrices are single bands. :class:`~sklearn_rkbs.measures.Nodes` and
+    :class:`~sklearn_rkbs.measures.Bands` give the components themselves.
+gamma : float, "scale", "auto" or None, default={gamma}
+    As in scikit-learn, for ``"rbf"``, ``"laplacian"`` and ``"poly"``. For
+    ``"sinc"`` the largest frequency, which unless it is a number follows the
+    spacing of the data.
+degree : float, default=3
+    The degree of ``"poly"``.
+coef0 : float, default={coef0}
+    The constant of ``"poly"``.
+n_components : int or "auto", default="auto"
+    The number of nodes of a Fourier measure. ``"auto"`` uses the exact kernel at
+    p = 2, and otherwise grows with the bandwidth times the span of the data.
+regularizer : str, Power, Ivanov or callable, default="squared"
+    phi: ``"squared"``, ``"linear"``, ``"log"``,
+    :class:`~sklearn_rkbs.regularizers.Power`,
+    :class:`~sklearn_rkbs.regularizers.Ivanov` or any nondecreasing function.""",
+    "solver": """\
+fit_intercept : bool, default=True
+    Whether to fit an unpenalised intercept.
+tol : float, default=1e-4
+    The fit stops once the duality gap is at most ``tol`` times the objective.
+max_iter : int, default=-1
+    The most Newton steps for each problem; -1 for as many as bring progress.
+warm_start : bool, default=False
+    Whether to start from the last fit.
+n_jobs : int, default=None
+    How many targets or pairs of classes to solve at once, through joblib. Each
+    problem's matrix work uses as many threads as BLAS may.
+random_state : int, RandomState instance or None, default=0
+    Seeds the nodes of a Fourier measure on three or more inputs.
+verbose : int, default=0
+    Whether to print the objective and the gap at each step.""",
+    "attributes": """\
+alpha_ : float or ndarray of shape (n_problems,)
+    The strength that was used.
+p_ : float
+    The exponent that was used.
+norm_ : float or ndarray of shape (n_problems,)
+    The norm of f. A problem is a target or a pair of classes.
+objective_ : float or ndarray of shape (n_problems,)
+    The loss plus the penalty.
+dual_gap_ : float or ndarray of shape (n_problems,)
+    A bound on how far ``objective_`` is above its least possible value.
+n_iter_ : int or ndarray of shape (n_problems,)
+    The number of Newton steps.
+measure_ : Nodes, Bands or Inputs
+    The components, with their ``weights`` and the fitted ``eta_``. It can be the
+    ``kernel`` of another estimator.
+function_ : FeatureExpansion or KernelExpansion
+    What ``predict`` evaluates.
+n_features_in_ : int
+    The number of inputs.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their names, if X had any.""",
+    "support": """\
+support_ : ndarray of shape (n_SV,)
+    The training rows with a nonzero coefficient.
+support_vectors_ : ndarray of shape (n_SV, n_features)
+    Those rows; empty with a precomputed kernel.
+shape_fit_ : tuple of int
+    The shape of the training input.
+fit_status_ : int
+    0 if every problem reached ``tol``, else 1.""",
+}
+
+
+def documented(gamma: str = '"scale"', coef0: str = "0.0") -> Callable[[T], T]:
+    """Fill each ``{section}`` of a class's docstring."""
+
+    def fill(cls: T) -> T:
+        text = inspect.cleandoc(cls.__doc__ or "")
+        for name, section in _SECTIONS.items():
+            text = text.replace(f"{{{name}}}", section.format(gamma=gamma, coef0=coef0))
+        cls.__doc__ = text
+        return cls
+
+    return fill

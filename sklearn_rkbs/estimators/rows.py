@@ -1,0 +1,147 @@
+"""The training rows, sorted, with equal rows merged into weights.
+
+A fit then depends neither on the order of the rows, nor on whether a row is
+repeated or has an integer weight.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, on_host, take, to_host
+
+# Sparse input up to this size is fitted as dense, which is faster and more exact.
+_DENSE_COLUMNS = 2000
+_DENSE_ENTRIES = 2**24
+
+
+def check_weights(sample_weight: Any, n_samples: int) -> Vector:
+    """Return checked sample weights as a vector."""
+    if sample_weight is None:
+        return np.ones(n_samples)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_samples, sample_weight)
+    weights = to_host(
+        check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+    )
+    if weights.shape != (n_samples,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, expected ({n_samples},)."
+        )
+    if weights.min() < 0:
+        raise ValueError("sample_weight must not be negative.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero: at least one must be positive.")
+    return weights
+
+
+def canonical(X: Array) -> Array:
+    """Return sparse input as dense if it is narrow, and else as tidy CSR."""
+    if not sparse.issparse(X):
+        return X
+    entries = X.shape[0] * X.shape[1]
+    if X.shape[1] <= _DENSE_COLUMNS and entries <= max(_DENSE_ENTRIES, 4 * X.nnz):
+        return X.toarray()
+    X = sparse.csr_array(X, copy=True)
+    X.sum_duplicates()
+    X.eliminate_zeros()
+    X.indices, X.indptr = sparse.safely_cast_index_arrays(X, np.int32)
+    return X
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """Distinct rows of positive weight, and how they stand for the user's rows."""
+
+    X: Array
+    #: Shape (n_rows, n_targets); class numbers for a classifier.
+    y: Vector
+    weights: Vector
+    #: The number of each row's input among the distinct inputs.
+    inputs: Indices
+    #: For each of the user's rows, its row here, or -1 if its weight is 0.
+    positions: Indices
+    #: For each of the user's rows, its part of the weight of its row here.
+    shares: Vector
+    #: For each target, the squared error of the user's rows about the rows here.
+    scatter: Vector
+
+    @classmethod
+    def merge(cls, X: Array, y: Vector, weights: Vector) -> "TrainingRows":
+        """Merge the rows that have the same input and the same targets."""
+        kept = np.flatnonzero(weights)
+        inputs = _ranks(X if on_host(X) else to_host(X), kept)
+        ranks = _refine(inputs.copy(), y, kept)
+        order = np.argsort(ranks, kind="stable")
+        starts = np.diff(ranks[order], prepend=-1) > 0
+        first, positions = order[starts], np.full(len(weights), -1)
+        positions[kept[order]] = starts.cumsum() - 1
+        merged = np.bincount(positions[kept], weights[kept])
+        inputs = (np.diff(inputs[first], prepend=-1) > 0).cumsum() - 1
+        shares = weights / merged[positions]
+        X, y = take(X, kept[first]), y[kept[first]]
+        return cls(X, y, merged, inputs, positions, shares, np.zeros(y.shape[1]))
+
+    def pooled(self) -> "TrainingRows":
+        """Return a row for each distinct input, with the mean of its targets.
+
+        The squared loss changes only by a constant. Huge coefficients of opposite
+        sign at one input, which would cancel in a prediction, never arise.
+        """
+        if self.inputs[-1] == len(self.inputs) - 1:
+            return self
+        first = np.flatnonzero(np.diff(self.inputs, prepend=-1))
+        weights = np.add.reduceat(self.weights, first)
+        parts = self.weights / weights[self.inputs]
+        deviations = self.y - self.y[first][self.inputs]
+        means = self.y[first] + np.add.reduceat(parts[:, None] * deviations, first)
+        return TrainingRows(
+            X=take(self.X, first),
+            y=means,
+            weights=weights,
+            inputs=np.arange(len(first)),
+            positions=np.where(self.positions < 0, -1, self.inputs[self.positions]),
+            shares=self.shares * parts[self.positions],
+            scatter=self.weights @ (self.y - means[self.inputs]) ** 2,
+        )
+
+    def spread(self, coefficients: Vector) -> Vector:
+        """Share each row of coefficients among the user's rows that it stands for."""
+        return coefficients[self.positions] * self.shares[:, None]
+
+
+def _ranks(X: Array, rows: Indices) -> Indices:
+    """Return numbers that sort the rows, and are equal for equal rows alone."""
+    if not sparse.issparse(X):
+        return _refine(np.zeros(len(rows), np.intp), X, rows)
+    keys = np.empty(len(rows), dtype=object)
+    for k, (start, stop) in enumerate(
+        zip(X.indptr[rows], X.indptr[rows + 1], strict=True)
+    ):
+        keys[k] = X.indices[start:stop].tobytes() + X.data[start:stop].tobytes()
+    inverse = np.unique(keys, return_inverse=True)[1]
+    return np.searchsorted(np.sort(inverse), inverse)
+
+
+def _refine(ranks: Indices, X: Vector, rows: Indices) -> Indices:
+    """Break ties by one column after another, looking only at rows that still tie.
+
+    A rank is the number of rows that come strictly before.
+    """
+    tied = np.arange(len(rows))
+    for column in X.T:
+        tied = tied[np.bincount(ranks[tied])[ranks[tied]] > 1]
+        if not len(tied):
+            break
+        values = column[rows[tied]]
+        order = np.lexsort((values, ranks[tied]))
+        tied, values, places = tied[order], values[order], np.arange(len(tied))
+        old = ranks[tied]
+        new_rank = np.append(True, old[1:] != old[:-1])
+        new_value = new_rank | np.append(True, values[1:] != values[:-1])
+        ranks[tied] += np.maximum.accumulate(places * new_value)
+        ranks[tied] -= np.maximum.accumulate(places * new_rank)
+    return ranks

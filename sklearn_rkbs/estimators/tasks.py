@@ -1,0 +1,103 @@
+"""The single-output problems that a fit consists of, and solving one of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.systems import SystemSolver
+from sklearn_rkbs._solver import (
+    Iterate,
+    Options,
+    Problem,
+    Solution,
+    interpolate,
+    solve,
+    solve_at_path_point,
+    start_from,
+)
+from sklearn_rkbs.losses import Loss
+from sklearn_rkbs.regularizers import Regularizer
+from sklearn_rkbs.spaces.sample import Fit, Sample
+from sklearn_rkbs.spaces.sampled import SampledSpace
+
+
+@dataclass(frozen=True)
+class Task:
+    """A loss on some of the training rows: one target, or one pair of classes."""
+
+    loss: Loss
+    #: None for all rows.
+    rows: Indices | None = None
+    #: Taken off the targets, and added back to the intercept.
+    shift: float = 0.0
+    #: The part of the user's loss that no function can change.
+    constant: float = 0.0
+
+    def problem(
+        self, space: SampledSpace, fit_intercept: bool, systems: SystemSolver
+    ) -> Problem:
+        """Return the task as a problem in a space at its rows."""
+        design = np.ones((len(self.loss.targets), int(fit_intercept)))
+        return Problem(space, self.loss, design, systems)
+
+    def record(self, sample: Sample, solution: Solution) -> Fit:
+        """Return a solution as a fit of the user's own targets."""
+        fit = sample.record(solution, self.rows)
+        objective = fit.objective + self.constant
+        return replace(fit, offsets=fit.offsets + self.shift, objective=objective)
+
+    def resume(self, problem: Problem, previous: Fit) -> Iterate | None:
+        """Return an earlier fit as a start, if it can be one. The data may differ."""
+        size = len(problem.design)
+        support = previous.support
+        if self.rows is not None:
+            support = np.searchsorted(self.rows, support)
+        if not len(support) or support.max() >= size:
+            return None
+        a = np.zeros(size)
+        a[support] = 2 * previous.strength * previous.dual_coef
+        offsets = previous.offsets - self.shift
+        if offsets.shape != problem.first_offsets.shape:
+            offsets = problem.first_offsets
+        return start_from(problem, a, offsets, previous.strength)
+
+
+@dataclass(frozen=True)
+class Strength:
+    """An alpha; or, ``on_path``, the alpha of phi(t) = t^2 whose solution is wanted."""
+
+    value: float
+    on_path: bool = False
+
+    def solve(
+        self,
+        problem: Problem,
+        regularizer: Regularizer,
+        options: Options,
+        start: Iterate | None = None,
+    ) -> Solution:
+        """Solve the problem at this strength."""
+        if self.value == 0:
+            return interpolate(problem, options)
+        method = solve_at_path_point if self.on_path else solve
+        return method(problem, regularizer, self.value, options, start)
+
+
+def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:
+    """Return f = 0 with a given intercept, for a task that has nothing to learn."""
+    nothing: Vector = np.zeros(0)
+    return Fit(
+        alpha=like.alpha,
+        objective=0.0,
+        gap=0.0,
+        n_iter=0,
+        status="converged",
+        support=np.zeros(0, np.intp),
+        dual_coef=nothing,
+        eta=sample.masses,
+        coef=np.zeros_like(like.coef),
+        offsets=np.array([value]),
+        norm=0.0,
+        strength=np.inf,
+    )
