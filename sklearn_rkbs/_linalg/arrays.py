@@ -13,7 +13,7 @@ from scipy import sparse
 
 #: A matrix in any array API library, or a SciPy CSR array.
 Array: TypeAlias = Any
-Vector: TypeAlias = NDArray[np.float64]
+Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 
 
