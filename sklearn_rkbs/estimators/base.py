@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,8 +18,9 @@ from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, like, take
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
+from sklearn_rkbs.estimators.automatic import Automatic, learn_measure
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical, check_weights
-from sklearn_rkbs.estimators.tasks import Strength, Task
+from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task
 from sklearn_rkbs.measures.choice import MeasureChoice, center_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
@@ -43,6 +44,7 @@ class Training:
     sample: Sample
     tasks: list[Task]
     p: float
+    automatic: Automatic
 
 
 class BanachEstimator(BaseEstimator, ABC):
@@ -116,15 +118,16 @@ class BanachEstimator(BaseEstimator, ABC):
         """Return validated X, the targets as a float matrix, and the loss's weights."""
 
     @abstractmethod
-    def _tasks(self, rows: TrainingRows) -> list[Task]:
+    def _loss_choice(self) -> LossChoice:
+        """Return the parameters of the loss."""
+
+    @abstractmethod
+    def _tasks(self, rows: TrainingRows, automatic: Automatic) -> list[Task]:
         """Return the problems to solve."""
 
     @abstractmethod
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
         """Set ``function_`` and the attributes of the estimator that this replaces."""
-
-    def _merge(self, X: Array, y: Vector, weights: Vector) -> TrainingRows:
-        return TrainingRows.merge(X, y, weights)
 
     def _shape_coef(self, coef: Vector) -> Vector:
         return coef
@@ -160,7 +163,7 @@ class BanachEstimator(BaseEstimator, ABC):
         if isinstance(kernel, str) and kernel == "auto" and gamma_is_set:
             kernel = "rbf"
         return MeasureChoice(
-            "rbf" if isinstance(kernel, str) and kernel == "auto" else kernel,
+            kernel,
             self.gamma,
             self.degree,
             self.coef0,
@@ -174,7 +177,11 @@ class BanachEstimator(BaseEstimator, ABC):
         p = choice.default_p if self.p == "auto" else float(self.p)
         X, y, weights = self._encode(X, y, sample_weight)
         inputs = _row_numbers(X) if self._is_precomputed() else canonical(X)
-        rows = self._merge(inputs, y, weights)
+        merged, loss = TrainingRows.merge(inputs, y, weights), self._loss_choice()
+        rows = merged.pooled() if loss.squared else merged
+        learned = learn_measure(merged, loss) if choice.name == "auto" else None
+        if learned is not None:
+            choice = replace(choice, kernel=learned.bands_)
         measure = choice.discretize(rows.X, rows.weights, p)
         if self._is_precomputed():
             measure = Bands([Precomputed(X)])
@@ -183,14 +190,19 @@ class BanachEstimator(BaseEstimator, ABC):
         centred = self.fit_intercept or not isinstance(measure, Inputs)
         center = center_of(rows.X, rows.weights) if centred else None
         sample = Sample(measure, rows.X, center)
-        return Training(X, y, weights, rows, sample, self._tasks(rows), p)
+        automatic = Automatic(
+            merged, loss, measure, center, p, self.fit_intercept, learned
+        )
+        tasks = self._tasks(rows, automatic)
+        return Training(X, y, weights, rows, sample, tasks, p, automatic)
 
     def _strengths(self, training: Training) -> list[Strength]:
         """Return the strength of each task."""
         alpha, count = self._given_alpha(), len(training.tasks)
         if isinstance(alpha, str):
             check_number(alpha, "alpha", at_least=0, words=["auto"])
-            return [Strength(1.0, on_path=True)] * count
+            values = training.automatic.strengths
+            return [Strength(v, on_path=True) for v in values] * (count // len(values))
         alphas = np.ravel(alpha).tolist()
         for value in alphas:
             check_number(value, "alpha", at_least=0, words=["auto"])

@@ -12,11 +12,12 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from sklearn_rkbs._checks import check_choice
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs.estimators.automatic import Automatic
 from sklearn_rkbs.estimators.base import BanachEstimator, Training
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.tasks import Task, constant_fit
-from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, make_loss
+from sklearn_rkbs.estimators.tasks import LossChoice, Task, constant_fit
+from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
 from sklearn_rkbs.spaces.sample import Fit, dual_coefficients
 
 MOST_CLASSES = 1000
@@ -269,7 +270,10 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
             raise ValueError("class_weight must be finite and not negative.")
         return weights
 
-    def _tasks(self, rows: TrainingRows) -> list[Task]:
+    def _loss_choice(self) -> LossChoice:
+        return LossChoice(self.loss)
+
+    def _tasks(self, rows: TrainingRows, automatic: Automatic) -> list[Task]:
         labels = rows.y[:, 0]
         members = [np.flatnonzero(labels == k) for k in range(len(self.classes_))]
         tasks = []
@@ -277,7 +281,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
             if len(members[positive]) and len(members[negative]):
                 both = np.sort(np.concatenate([members[positive], members[negative]]))
                 signs = np.where(labels[both] == positive, 1.0, -1.0)
-                loss = make_loss(self.loss, signs, rows.weights[both])
+                loss = automatic.loss.bind(signs, rows.weights[both])
                 tasks.append(Task(loss, both if len(both) < len(labels) else None))
         return tasks
 

@@ -11,11 +11,12 @@ from sklearn.utils import Tags, check_array
 from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._linalg.arrays import Array, Vector, to_host
 from sklearn_rkbs._solver import ConflictError
-from sklearn_rkbs.estimators.base import BanachEstimator, Training
+from sklearn_rkbs.estimators.automatic import Automatic
+from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.tasks import Task
-from sklearn_rkbs.losses import REGRESSION_LOSSES, Loss, make_loss
+from sklearn_rkbs.estimators.tasks import LossChoice, Task
+from sklearn_rkbs.losses import REGRESSION_LOSSES
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.sample import Fit
 
@@ -45,11 +46,8 @@ class _Regression(RegressorMixin, BanachEstimator):
         values = self._outputs(X)
         return values[:, 0] if self._flat else values
 
-    def _is_squared(self) -> bool:
-        return True
-
-    def _loss(self, targets: Vector, weights: Vector, column: int) -> Loss:
-        return make_loss("squared_error", targets, weights)
+    def _loss_choice(self) -> LossChoice:
+        return LossChoice("squared_error")
 
     def _encode(
         self, X: Any, y: Any, sample_weight: Any
@@ -60,21 +58,18 @@ class _Regression(RegressorMixin, BanachEstimator):
         self._flat = y.ndim == 1
         return X, to_host(y).reshape(X.shape[0], -1), weights
 
-    def _merge(self, X: Array, y: Vector, weights: Vector) -> TrainingRows:
-        rows = super()._merge(X, y, weights)
-        return rows.pooled() if self._is_squared() else rows
-
-    def _tasks(self, rows: TrainingRows) -> list[Task]:
+    def _tasks(self, rows: TrainingRows, automatic: Automatic) -> list[Task]:
         tasks = []
         for column, targets in enumerate(rows.y.T):
             # Centred targets keep the certificate's digits under a large offset.
             shift = float(np.median(targets)) if self.fit_intercept else 0.0
-            loss = self._loss(targets - shift, rows.weights, column)
+            epsilon = automatic.epsilons[column]
+            loss = automatic.loss.bind(targets - shift, rows.weights, epsilon)
             tasks.append(Task(loss, None, shift, float(rows.scatter[column])))
         return tasks
 
     def _check_interpolation(self, training: Training) -> None:
-        if not self._is_squared():
+        if not self._loss_choice().squared:
             super()._check_interpolation(training)
         if not as_regularizer(self.regularizer).scalable:
             raise ValueError(
@@ -218,6 +213,8 @@ class BanachRegressor(_Regression):
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``.
     intercept_ : ndarray of shape (n_targets,)
         b.
+    epsilon_ : float or ndarray of shape (n_targets,)
+        The width that was used; 0 for a loss that has none.
     n_support_ : ndarray of shape (1,)
         The number of support vectors.
     {support}
@@ -298,22 +295,12 @@ class BanachRegressor(_Regression):
                     stacklevel=4,
                 )
 
-    def _is_squared(self) -> bool:
-        return self.loss == "squared_error" or (self.loss, self.power) == ("power", 2)
-
-    def _loss(self, targets: Vector, weights: Vector, column: int) -> Loss:
-        epsilon = 0.1 if self.epsilon == "auto" else self.epsilon
-        return make_loss(
-            self.loss,
-            targets,
-            weights,
-            epsilon=epsilon,
-            quantile=self.quantile,
-            power=self.power,
-        )
+    def _loss_choice(self) -> LossChoice:
+        return LossChoice(self.loss, self.epsilon, self.quantile, self.power)
 
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
         self._flat = len(fits) == 1
+        self.epsilon_ = per_problem(training.automatic.epsilons)
         self.function_ = training.sample.expansion(fits)
         table = self._dual_table(training, fits)
         self._store_support(training, table, np.flatnonzero(table.any(axis=1)))

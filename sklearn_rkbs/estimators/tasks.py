@@ -16,10 +16,46 @@ from sklearn_rkbs._solver import (
     solve_at_path_point,
     start_from,
 )
-from sklearn_rkbs.losses import Loss
+from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, Loss, make_loss
 from sklearn_rkbs.regularizers import Regularizer
 from sklearn_rkbs.spaces.sample import Fit, Sample
 from sklearn_rkbs.spaces.sampled import SampledSpace
+
+
+@dataclass(frozen=True)
+class LossChoice:
+    """The parameters that choose a loss, as the estimators document them."""
+
+    name: str = "squared_error"
+    epsilon: float | str = "auto"
+    quantile: float = 0.5
+    power: float = 1.5
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the targets are classes."""
+        return self.name in CLASSIFICATION_LOSSES
+
+    @property
+    def squared(self) -> bool:
+        """Whether this is the squared error."""
+        return self.name == "squared_error" or (self.name, self.power) == ("power", 2)
+
+    @property
+    def has_width(self) -> bool:
+        """Whether the loss reads epsilon."""
+        return self.name in ("epsilon_insensitive", "huber")
+
+    def bind(self, targets: Vector, weights: Vector, epsilon: float = 0.0) -> Loss:
+        """Return the loss of these targets, with ``epsilon`` as its width."""
+        return make_loss(
+            self.name,
+            targets,
+            weights,
+            epsilon=epsilon,
+            quantile=self.quantile,
+            power=self.power,
+        )
 
 
 @dataclass(frozen=True)
