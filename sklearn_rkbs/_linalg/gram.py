@@ -35,6 +35,16 @@ LAST_ATTEMPT = 300
 _DIRECT_ROWS = 2000
 
 
+@dataclass(frozen=True)
+class DiagonalInverse:
+    """An approximate inverse that scales each entry."""
+
+    weights: Vector
+
+    def __call__(self, values: Vector) -> Vector:
+        return self.weights * values
+
+
 class Gram(ABC):
     """A positive semidefinite matrix H that may be too large to write down."""
 
@@ -59,7 +69,7 @@ class Gram(ABC):
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         """Yield ever better and dearer inverses of ``H + diag(ridge)``."""
-        yield (lambda values: values / (ridge + self.mean_diagonal)), LAST_ATTEMPT
+        yield DiagonalInverse(1 / (ridge + self.mean_diagonal)), LAST_ATTEMPT
 
 
 @dataclass

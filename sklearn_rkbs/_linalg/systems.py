@@ -1,12 +1,13 @@
 """The linear systems of Newton steps, by preconditioned conjugate gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs._linalg.gram import Attempt, Gram, Inverse
+from sklearn_rkbs._linalg.gram import Attempt, DiagonalInverse, Gram, Inverse
+from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
 _WORTH_KEEPING = 300
@@ -22,7 +23,7 @@ class SaddleSystem:
     gram: Gram
     rows: Indices | None
     ridge: Vector
-    design: Vector
+    design: Vector | Intercepts
     right: Vector
     balance: Vector
 
@@ -44,9 +45,14 @@ class SystemSolver:
         if self._part is None or not unchanged:
             self._part = None  # Free the old matrix before building the next.
             self._part = system.gram.restrict(system.rows)
-        if not same_rows or len(system.ridge) != len(self._ridge) or (len(system.ridge) < _WORTH_KEEPING and not (
-            unchanged and np.array_equal(system.ridge, self._ridge)
-        )):
+        if (
+            not same_rows
+            or len(system.ridge) != len(self._ridge)
+            or (
+                len(system.ridge) < _WORTH_KEEPING
+                and not (unchanged and np.array_equal(system.ridge, self._ridge))
+            )
+        ):
             self._inverse = None
         self._gram, self._rows, self._ridge = system.gram, system.rows, system.ridge
 
@@ -61,6 +67,24 @@ class SystemSolver:
         if self._inverse is not None:
             yield self._inverse, 4 + min(len(ridge), 3000) // 100
         yield from part.inverses(ridge)
+
+
+def _elimination(
+    design: Vector | Intercepts, inverse: Inverse
+) -> Callable[[Vector], tuple[Vector, Vector]]:
+    """Return the map from an imbalance to the changes of b and x that remove it.
+
+    An offset whose column is empty on these rows stays where it is.
+    """
+    if isinstance(design, Intercepts) and isinstance(inverse, DiagonalInverse):
+        totals = inverse.weights @ design
+        return lambda excess: (b := ratio(excess, totals), inverse(design @ b))
+    matrix = design.dense() if isinstance(design, Intercepts) else design
+    spread = np.array([inverse(column) for column in matrix.T]).reshape(matrix.T.shape)
+    schur = spread @ matrix
+    schur.flat[:: len(schur) + 1] += 1e-14 * np.abs(schur.trace()) + 1e-300
+    schur = np.linalg.inv(schur) * matrix.any(axis=0)
+    return lambda excess: (b := schur @ excess, b @ spread)
 
 
 class _Iterate:
@@ -86,19 +110,14 @@ class _Iterate:
     def improve(self, inverse: Inverse, budget: int) -> bool:
         """Iterate at most ``budget`` times, and tell whether the goal was reached."""
         design = self.system.design
-        spread = np.array([inverse(column) for column in design.T]).reshape(
-            design.shape[::-1]
-        )
-        schur = spread @ design
-        schur.flat[:: len(schur) + 1] += 1e-14 * np.abs(schur.trace()) + 1e-300
-        schur = np.linalg.inv(schur)
+        eliminate = _elimination(design, inverse)
 
         def precondition(imbalance: Vector | float) -> Vector:
             step = inverse(self.residual)
-            shift = schur @ (step @ design - imbalance)
+            shift, correction = eliminate(step @ design - imbalance)
             self.b += shift
             self.residual -= design @ shift
-            return step - shift @ spread
+            return step - correction
 
         # A first full step restores the balance; with an exact factor it is the last.
         imbalance = self.system.balance - self.x @ design

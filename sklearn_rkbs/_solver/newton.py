@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._linalg.systems import SaddleSystem
 from sklearn_rkbs._solver.subproblem import State, Subproblem
 
@@ -40,8 +41,10 @@ class _SmoothedProblem:
         free = curvature * (sub.factor * sub.gram.mean_diagonal) > 1e-9
         if design.size:  # However weak f is, the curvature still steers b.
             free |= curvature > 1e-9 * curvature.max()
-        if not free.any() and (wanted @ design).any():
-            state = self._shift_offsets(state, wanted @ design)
+        # An offset is stuck when none of its rows has curvature.
+        stuck = free @ design == 0 if isinstance(design, Intercepts) else not free.any()
+        if (imbalance := stuck * (wanted @ design)).any():
+            state = self._shift_offsets(state, imbalance)
             z = self.predictions(state)
             wanted, curvature = self.response(z)
             free = curvature > 0
@@ -78,6 +81,8 @@ class _SmoothedProblem:
     def _shift_offsets(self, state: State, imbalance: Vector) -> State:
         """Move b downhill where the loss is piecewise linear and Newton has no step."""
         problem, z = self.sub.problem, self.predictions(state)
+        if isinstance(problem.design, Intercepts):
+            return self._shift_each_offset(state, np.sign(imbalance))
         change = problem.design @ imbalance
         reach = 1e-6 * problem.scale / problem.loss.weights.sum() / np.abs(change).max()
 
@@ -90,6 +95,22 @@ class _SmoothedProblem:
             reach *= 8
         length = reach * _line_search(slope, slope(0.0))
         return state._replace(offsets=state.offsets + length * imbalance)
+
+    def _shift_each_offset(self, state: State, signs: Vector) -> State:
+        """Bisect each of separate intercepts downhill, until it meets curvature."""
+        problem, z = self.sub.problem, self.predictions(state)
+        span = 2 * np.abs(problem.loss.targets - z).max()
+        reach = signs * (span + np.max(self.smoothing * problem.loss.weights) * 2)
+        shifts = np.zeros_like(signs)
+        for _ in range(50):
+            reach /= 2
+            wanted, curvature = self.response(z + problem.design @ (shifts + reach))
+            downhill = signs * (wanted @ problem.design) >= 0
+            shifts += reach * downhill
+            reach *= ~(downhill & (curvature @ problem.design > 0))
+            if not reach.any():
+                break
+        return state._replace(offsets=state.offsets + shifts)
 
 
 def _line_search(slope: Callable[[float], float], initial: float) -> float:

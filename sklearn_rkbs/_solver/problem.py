@@ -9,6 +9,7 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs.losses import Loss
 
@@ -81,14 +82,14 @@ class Problem:
     space: Space
     loss: Loss
     #: The unpenalised terms, shape (n, k): a column of ones is an intercept.
-    design: Vector
+    design: Vector | Intercepts
     #: Keeps a factorisation between steps. Problems on one space may share it.
     systems: SystemSolver = field(default_factory=SystemSolver)
 
     @cached_property
     def has_plain_intercept(self) -> bool:
         """Whether the design is one column of ones."""
-        return self.design.shape[1] == 1 and bool((self.design == 1).all())
+        return self.design.shape[1] == 1 and bool((self.design @ np.ones(1) == 1).all())
 
     @cached_property
     def first_offsets(self) -> Vector:
@@ -98,6 +99,8 @@ class Problem:
             return np.array(
                 [targets[0] + weights @ (targets - targets[0]) / weights.sum()]
             )
+        if isinstance(self.design, Intercepts):
+            return self.design.means(targets, weights)
         weighted = self.design.T * weights
         return np.linalg.lstsq(weighted @ self.design, weighted @ targets)[0]
 
@@ -109,6 +112,8 @@ class Problem:
     def feasible(self, a: Vector) -> Vector:
         """Return a nearby dual vector with finite h(a) and ``design.T @ a = 0``."""
         a = self.loss.project(a)
+        if isinstance(self.design, Intercepts):
+            return self.design.balanced(a)
         sizes = np.abs(a)
         imbalance = a @ self.design
         if (np.abs(imbalance) <= 1e-14 * (sizes @ np.abs(self.design))).all():

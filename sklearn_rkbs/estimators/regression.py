@@ -1,6 +1,5 @@
 """The replacements for ``KernelRidge`` and ``SVR``."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
-from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._linalg.arrays import Array, Vector, to_host
 from sklearn_rkbs._solver import ConflictError
 from sklearn_rkbs.estimators.automatic import Automatic
@@ -16,7 +14,6 @@ from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice, Task
-from sklearn_rkbs.losses import REGRESSION_LOSSES
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.sample import Fit
 
@@ -278,22 +275,7 @@ class BanachRegressor(_Regression):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_choice(self.loss, "loss", REGRESSION_LOSSES)
-        least = {"above" if self.loss == "huber" else "at_least": 0}
-        check_number(self.epsilon, "epsilon", words=["auto"], **least)  # type: ignore[arg-type]
-        check_number(self.quantile, "quantile", above=0, below=1)
-        check_number(self.power, "power", at_least=1)
-        for name, default, losses in [
-            ("epsilon", "auto", ("epsilon_insensitive", "huber")),
-            ("quantile", 0.5, ("quantile",)),
-            ("power", 1.5, ("power",)),
-        ]:
-            if getattr(self, name) != default and self.loss not in losses:
-                warnings.warn(
-                    f"{name} has no effect with loss={self.loss!r}; it needs "
-                    f"loss={losses[0]!r}.",
-                    stacklevel=4,
-                )
+        self._loss_choice().check_regression()
 
     def _loss_choice(self) -> LossChoice:
         return LossChoice(self.loss, self.epsilon, self.quantile, self.power)

@@ -1,9 +1,11 @@
 """The single-output problems that a fit consists of, and solving one of them."""
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import (
@@ -16,7 +18,12 @@ from sklearn_rkbs._solver import (
     solve_at_path_point,
     start_from,
 )
-from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, Loss, make_loss
+from sklearn_rkbs.losses import (
+    CLASSIFICATION_LOSSES,
+    REGRESSION_LOSSES,
+    Loss,
+    make_loss,
+)
 from sklearn_rkbs.regularizers import Regularizer
 from sklearn_rkbs.spaces.sample import Fit, Sample
 from sklearn_rkbs.spaces.sampled import SampledSpace
@@ -45,6 +52,25 @@ class LossChoice:
     def has_width(self) -> bool:
         """Whether the loss reads epsilon."""
         return self.name in ("epsilon_insensitive", "huber")
+
+    def check_regression(self) -> None:
+        """Raise unless this is a regression loss; warn of unused parameters."""
+        check_choice(self.name, "loss", REGRESSION_LOSSES)
+        least = {"above" if self.name == "huber" else "at_least": 0}
+        check_number(self.epsilon, "epsilon", words=["auto"], **least)  # type: ignore[arg-type]
+        check_number(self.quantile, "quantile", above=0, below=1)
+        check_number(self.power, "power", at_least=1)
+        for name, default, losses in [
+            ("epsilon", "auto", ("epsilon_insensitive", "huber")),
+            ("quantile", 0.5, ("quantile",)),
+            ("power", 1.5, ("power",)),
+        ]:
+            if getattr(self, name) != default and self.name not in losses:
+                warnings.warn(
+                    f"{name} has no effect with loss={self.name!r}; it needs "
+                    f"loss={losses[0]!r}.",
+                    stacklevel=5,
+                )
 
     def bind(self, targets: Vector, weights: Vector, epsilon: float = 0.0) -> Loss:
         """Return the loss of these targets, with ``epsilon`` as its width."""
