@@ -1,0 +1,137 @@
+"""The estimator that learns a measure."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import validate_data
+
+from sklearn_rkbs._linalg.arrays import Array, Vector, dense
+from sklearn_rkbs._linalg.pairwise import kernel_matrix
+from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.kernels import Gaussian
+from sklearn_rkbs.measures.learned.evidence import fit_evidence
+from sklearn_rkbs.measures.learned.mixture import Mixture
+from sklearn_rkbs.measures.learned.sample import Targets, choose_rows, varying
+from sklearn_rkbs.measures.learned.wide import wide_bands
+
+#: Input with more columns than this is wide.
+MAX_WARPED_COLUMNS = 1000
+# The descent draws its batches from a subsample of at most this many rows and entries.
+_SAMPLE_ROWS, _SAMPLE_ENTRIES = 30_000, 4_000_000
+# The marginal likelihood takes all its rows at once.
+_EVIDENCE_ROWS = 1500
+
+
+class LearnedMeasure(BaseEstimator):
+    """Learns the bands of ``kernel="auto"`` from training data.
+
+    It learns an increasing curve and a scale for each input, the weights of four bands
+    on them, and the ridge strength that suits those bands. Input with more than 1,000
+    columns gets only weights and a strength, and stays sparse if it is.
+
+    Parameters
+    ----------
+    random_state : int, RandomState instance or None, default=0
+        Draws the subsample and the batches.
+
+    Attributes
+    ----------
+    bands_ : Bands
+        The measure. It works on raw X, as the ``kernel`` of any estimator here.
+    noise_ : float
+        The alpha of ``sum_j s_j e_j^2 + alpha ||f||^2`` that suits the bands at p = 2.
+    n_features_in_ : int
+        The number of columns of X.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sklearn_rkbs.measures.learned import LearnedMeasure
+    >>> X, y = make_friedman1(200, noise=1, random_state=0)
+    >>> learned = LearnedMeasure().fit(X, y)
+    >>> [type(kernel).__name__ for kernel in learned.bands_.kernels]
+    ['Laplacian', 'MaternKernel', 'Gaussian', 'Linear']
+    """
+
+    def __init__(self, random_state: Any = 0) -> None:
+        self.random_state = random_state
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn the measure.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The inputs, in any units.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Numbers, or classes as one-hot rows. Two values count as two classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Nonnegative. A common factor only multiplies ``noise_``.
+
+        Returns
+        -------
+        self : LearnedMeasure
+        """
+        inputs, targets = validate_data(
+            self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True
+        )
+        targets = np.asarray(targets, dtype=np.float64).reshape(len(targets), -1)
+        weights = np.ones(len(targets))
+        if sample_weight is not None:
+            weights = np.asarray(sample_weight, dtype=np.float64)
+        rng = np.random.default_rng(
+            check_random_state(self.random_state).randint(2**31 - 1)
+        )
+        learn = _wide if inputs.shape[1] > MAX_WARPED_COLUMNS else _narrow
+        self.bands_, noise = learn(inputs, targets, weights, rng)
+        self.noise_ = noise * float(weights[weights > 0].mean())
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+
+def _narrow(
+    X: Array, y: Vector, weights: Vector, rng: np.random.Generator
+) -> tuple[Bands, float]:
+    limit = min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // X.shape[1])
+    rows = choose_rows(y, weights, limit, rng)
+    X = dense(X[rows]).astype(np.float64, copy=False)
+    if len(columns := varying(X)) == 0:
+        return Bands([Gaussian(0.0)], np.ones(1)), 1.0
+    # No change of units alters this order, so none alters the batches.
+    order = np.lexsort([weights[rows], *y[rows].T, *X.T[columns[::-1]]])
+    X, targets = X[order], Targets.of(y[rows[order]], weights[rows[order]])
+    mixture = Mixture(X, targets)
+    if targets.values.size == 0:
+        return mixture.finished()
+    mixture.learn(rng)
+    bands, noise = mixture.finished()
+
+    rows = choose_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)
+    targets = targets.take(rows)
+    terms = zip(bands.masses(), bands.embed(X[rows]), strict=True)
+    gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
+    _, noise = fit_evidence(
+        [gram], targets.values, targets.weights, noise=noise, steps=2
+    )
+    return bands, noise
+
+
+def _wide(
+    X: Array, y: Vector, weights: Vector, rng: np.random.Generator
+) -> tuple[Bands, float]:
+    kernels = wide_bands(X, weights).kernels
+    rows = choose_rows(y, weights, _EVIDENCE_ROWS, rng)
+    X, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
+    grams = [kernel(X, X) for kernel in kernels]
+    masses, noise = fit_evidence(grams, targets.values, targets.weights)
+    return Bands(kernels, masses), noise

@@ -1,0 +1,79 @@
+"""Increasing piecewise linear maps of each input."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_rkbs._linalg.arrays import Array, dense, like, namespace, take
+
+
+def locate(X: Array, starts: Array) -> tuple[Array, Array]:
+    """Return each entry's segment, as a flat index into ``starts``, and its offset."""
+    xp = namespace(X)
+    width, count = starts.shape
+    segments = xp.zeros(X.shape, dtype=xp.int8, device=X.device)
+    for k in range(1, count):
+        segments += xp.astype(starts[:, k] < X, xp.int8)
+    cells = xp.astype(segments, xp.int64) + count * xp.arange(width, device=X.device)
+    return cells, X - look_up(starts, cells)
+
+
+def look_up(table: Array, cells: Array) -> Array:
+    """Return the entries of a table at flat indices of any shape."""
+    xp = namespace(table)
+    found = xp.take(xp.reshape(table, (-1,)), xp.reshape(cells, (-1,)))
+    return xp.reshape(found, cells.shape)
+
+
+class Warp(BaseEstimator):
+    """Maps each input through several piecewise linear curves.
+
+    The first and last segments go on without end.
+
+    Parameters
+    ----------
+    n_features : int
+        The number of columns that X must have.
+    columns : ndarray of shape (n_columns,)
+        The inputs that are read.
+    starts : ndarray of shape (n_columns, n_segments)
+        Where each segment begins. Unused segments begin at infinity.
+    levels, slopes : ndarray of shape (n_curves, n_columns, n_segments)
+        Each curve's value at the start of each segment, and its slope there.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.measures.learned import Warp
+    >>> warp = Warp(1, [0], starts=[[0, 1]], levels=[[[0, 2]]], slopes=[[[2, 0.5]]])
+    >>> warp.transform(np.array([[-1.0], [1.0], [5.0]])).ravel()
+    array([-2.,  2.,  4.])
+    """
+
+    def __init__(
+        self, n_features: int, columns: Any, starts: Any, levels: Any, slopes: Any
+    ) -> None:
+        self.n_features = n_features
+        self.columns = columns
+        self.starts = starts
+        self.levels = levels
+        self.slopes = slopes
+
+    def transform(self, X: Array) -> Array:
+        """Return the curves side by side, shape (n_samples, n_curves * n_columns)."""
+        if X.shape[1] != self.n_features:
+            raise ValueError(
+                f"The measure was learned on {self.n_features} features, but X has "
+                f"{X.shape[1]}."
+            )
+        X = dense(take(X, np.asarray(self.columns), axis=1))
+        cells, offsets = locate(X, like(self.starts, X))
+        curves = [
+            look_up(levels, cells) + look_up(slopes, cells) * offsets
+            for levels, slopes in (
+                (like(a, X), like(b, X))
+                for a, b in zip(self.levels, self.slopes, strict=True)
+            )
+        ]
+        return namespace(X).concat(curves, axis=1)
