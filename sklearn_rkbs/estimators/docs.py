@@ -92,12 +92,14 @@ fit_status_ : int
 }
 
 
-def documented(gamma: str = '"scale"', coef0: str = "0.0") -> Callable[[T], T]:
+def documented(
+    gamma: str = '"scale"', coef0: str = "0.0", sections: dict[str, str] = _SECTIONS
+) -> Callable[[T], T]:
     """Fill each ``{section}`` of a class's docstring."""
 
     def fill(cls: T) -> T:
         text = inspect.cleandoc(cls.__doc__ or "")
-        for name, section in _SECTIONS.items():
+        for name, section in sections.items():
             text = text.replace(f"{{{name}}}", section.format(gamma=gamma, coef0=coef0))
         cls.__doc__ = text
         return cls

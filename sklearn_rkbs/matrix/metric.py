@@ -1,0 +1,395 @@
+"""A distance learned from class labels, or from similar and dissimilar pairs."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import (
+    Tags,
+    check_array,
+    check_consistent_length,
+    check_random_state,
+    column_or_1d,
+)
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs._solver import Options, Solution, warn_if_short
+from sklearn_rkbs.estimators.docs import documented
+from sklearn_rkbs.estimators.rows import TrainingRows, check_weights
+from sklearn_rkbs.estimators.tasks import LossChoice
+from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
+from sklearn_rkbs.matrix.base import KernelInputs, MatrixEstimator, principal_parts
+from sklearn_rkbs.matrix.docs import SECTIONS
+from sklearn_rkbs.matrix.features import check_size
+from sklearn_rkbs.matrix.observations import Products
+from sklearn_rkbs.matrix.semidefinite import SemidefiniteSpace
+from sklearn_rkbs.matrix.triplets import nearest_triplets
+from sklearn_rkbs.matrix.validation import Task, held_out_folds, matrix_of, validate
+from sklearn_rkbs.measures.discrete import Inputs
+from sklearn_rkbs.spaces.expansions import FeatureExpansion
+
+_MOST_ANCHORS = 5000
+# The rounds before the last only serve to find neighbours.
+_ROUGH = Options(tol=0.03, max_iter=10)
+_C = 1.0
+
+
+@documented(sections=SECTIONS)
+class BanachMetricLearner(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelInputs, MatrixEstimator
+):
+    """Learns a squared distance ``d(x, y) = (x - y)' Z (x - y)`` under a Schatten norm.
+
+    Minimises ``sum_j s_j L(m_j) + alpha * phi(||R' Z R||_p)`` over the positive
+    semidefinite Z, which is equation 15 of Argyriou and Dinuzzo (2014). From labels,
+    each margin m_j is ``d(x, other) - d(x, own)`` for a row x, a neighbour of its own
+    class and one of another. From pairs it is ``b - d`` for a similar pair and
+    ``d - b`` for a dissimilar one. :meth:`transform` makes d Euclidean.
+
+    Parameters
+    ----------
+    alpha : float or "auto", default="auto"
+        The strength of the penalty, positive. ``"auto"`` follows the spread of the
+        neighbours with labels, and best predicts held-out pairs with pairs.
+    {penalty}
+    penalty_matrix : array-like of shape (n_features, k), "auto" or None, default="auto"
+        R, of rank n_features, for the linear kernel. None is the identity. ``"auto"``
+        holds the columns' standard deviations, so that their units do not matter; with
+        any other kernel it is the identity.
+    loss : str, default="squared_hinge"
+        Any loss of :class:`BanachSVC`.
+    n_neighbors : int, default=3
+        With labels, the number of triplets that a row gets in each round. Beyond
+        5,000 distinct rows, a random 5,000 get them.
+    n_rounds : int, default=3
+        With labels, how often neighbours are sought: first under the penalty's own
+        distance, then under the one learned so far. Triplets accumulate.
+    n_components : int, default=None
+        The most columns of the output, largest first. By default, the rank of Z.
+    {kernel}
+    n_landmarks : int or "auto", default="auto"
+        Z is sought in the span of this many random rows, and certified there. With all
+        distinct rows that loses nothing. ``"auto"`` takes all of them with the linear
+        kernel, and otherwise up to 200.
+    {stopping}
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        With the linear kernel, the map: Z is ``components_.T @ components_``.
+    rank_ : int
+        The rank of Z. At 0, the output is one column of zeros.
+    eigenvalues_ : ndarray of shape (rank_,)
+        Those of R' Z R, in decreasing order.
+    constraints_ : ndarray of shape (n_constraints, 3) or (n_constraints, 2)
+        The rows of X in each triplet (x, own, other), or in each pair.
+    constraint_weights_ : ndarray of shape (n_constraints,)
+        The s_j: a row's weight times how often its triplet was found, or the product
+        of a pair's two weights.
+    threshold_ : float
+        b, the squared distance that separates the pairs; 0 with labels.
+    function_ : FeatureExpansion or KernelExpansion
+        What :meth:`transform` evaluates.
+    {certificate}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs import BanachMetricLearner
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> metric = BanachMetricLearner(p=1).fit(X, X[:, 2] > 0)
+    >>> int(abs(metric.components_[0]).argmax())
+    2
+    """
+
+    _most_landmarks = 200
+
+    def __init__(
+        self,
+        alpha: float | str = "auto",
+        *,
+        p: float | str = "auto",
+        regularizer: Any = "squared",
+        penalty_matrix: Any = "auto",
+        loss: str = "squared_hinge",
+        n_neighbors: int = 3,
+        n_rounds: int = 3,
+        n_components: int | None = None,
+        kernel: Any = "linear",
+        gamma: float | str | None = "scale",
+        degree: float = 3,
+        coef0: float = 1,
+        n_landmarks: int | str = "auto",
+        tol: float = 1e-4,
+        max_iter: int = -1,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.p = p
+        self.regularizer = regularizer
+        self.penalty_matrix = penalty_matrix
+        self.loss = loss
+        self.n_neighbors = n_neighbors
+        self.n_rounds = n_rounds
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_landmarks = n_landmarks
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: Any = None,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the distance, and certify how close it is to the optimum.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs; their kernel matrix with ``kernel="precomputed"``.
+        y : array-like of shape (n_samples,), default=None
+            Class labels. Given pairs take their place, so that in a pipeline y can
+            serve a later step.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Nonnegative. With labels, an integer weight is the same as repeating a row.
+        similar, dissimilar : array-like of shape (n_pairs, 2), default=None
+            Row numbers of X that should be near, and far. Give both or neither.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        warn_if_short([self._refit(X, y, sample_weight, similar, dissimilar)], self.tol)
+        return self
+
+    def transform(self, X: ArrayLike) -> Vector:
+        """Map the inputs to where the learned distance is Euclidean.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs; with ``kernel="precomputed"``, their kernel with the training
+            rows.
+
+        Returns
+        -------
+        embedded : ndarray of shape (n_samples, n_components)
+            The mapped inputs.
+        """
+        return self._evaluate("function_", X)
+
+    @property
+    def components_(self) -> Vector:
+        """The linear map, with the linear kernel."""
+        check_is_fitted(self)
+        if not self._is_named("linear"):
+            raise AttributeError('components_ is only available with kernel="linear".')
+        return self.function_.coef.T
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.function_.coef.shape[1])
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number(self.alpha, "alpha", above=0, words=["auto"])
+        check_choice(self.loss, "loss", CLASSIFICATION_LOSSES)
+        for name in ("n_neighbors", "n_rounds"):
+            check_number(getattr(self, name), name, at_least=1, integer=True)
+        check_number(
+            self.n_components, "n_components", at_least=1, integer=True, words=[None]
+        )
+
+    def _fit(self, *arguments: Any) -> Solution:
+        X, y, sample_weight, similar, dissimilar = arguments
+        X, paired = self._read(X, reset=True), not (similar is dissimilar is None)
+        weights = check_weights(sample_weight, X.shape[0])
+        labels = np.zeros(X.shape[0]) if paired else _class_numbers(X, y)
+        rows = self._distinct(X, labels, weights)
+        whitening = self._whitening(rows)
+        whitened = rows if whitening is None else replace(rows, X=rows.X @ whitening)
+        coordinates = self._coordinates(X, whitened, centred=True)
+        if paired:
+            pairs, signs = _checked_pairs(similar, dissimilar, weights)
+            self.constraints_, self.constraint_weights_ = pairs, weights[pairs].prod(1)
+            solution = self._fit_pairs(coordinates.values, rows.positions[pairs], signs)
+        else:
+            solution = self._fit_labels(coordinates.values, rows)
+        self.threshold_ = float(solution.point.offsets.sum())
+        self.eigenvalues_, root = _root(matrix_of(solution.point))
+        self.rank_ = len(self.eigenvalues_)
+        self.function_ = coordinates.functions(root[:, : self.n_components])
+        if self._is_named("linear"):
+            coef = self.function_.coef
+            coef = coef if whitening is None else whitening @ coef
+            self.function_ = FeatureExpansion(Inputs(np.arange(len(coef))), None, coef)
+        return solution
+
+    def _whitening(self, rows: TrainingRows) -> Array:
+        """Return T such that, with Z = T V T', R' Z R has the eigenvalues of V."""
+        given, linear = self.penalty_matrix, self._is_named("linear")
+        if given is None or isinstance(given, str):
+            check_choice(given, "penalty_matrix", ("auto", None))
+            return _inverse_deviations(rows) if given and linear else None
+        if not linear:
+            raise ValueError('A penalty_matrix needs kernel="linear".')
+        R = check_array(given, dtype=np.float64, input_name="penalty_matrix")
+        vectors, sizes, _ = principal_parts(R)
+        if not len(R) == len(sizes) == self.n_features_in_:
+            raise ValueError(
+                f"penalty_matrix must have {self.n_features_in_} independent rows, one "
+                f"for each feature, got shape {R.shape} and rank {len(sizes)}."
+            )
+        return vectors / sizes
+
+    def _task(
+        self, left: Vector, right: Vector, signs: Vector, weights: Vector, paired: bool
+    ) -> Task:
+        space = SemidefiniteSpace(Products(left, right), self.p_)
+        design = np.ones((len(signs), int(paired)))
+        return Task(space, signs, weights, design, LossChoice(self.loss).bind)
+
+    def _fit_pairs(self, points: Vector, pairs: Indices, signs: Vector) -> Solution:
+        _check_constraint_count(len(pairs), points)
+        steps = points[pairs[:, 0]] - points[pairs[:, 1]]
+        task = self._task(steps, -steps, signs, self.constraint_weights_, paired=True)
+        if not self._chooses_strength:
+            return self._solve(task)
+        units = np.sort(pairs, axis=1) @ [len(points), 1]
+        folds = held_out_folds(units, (signs > 0).astype(np.intp), self.random_state)
+        best = validate(task, folds)
+        return self._solve(task, best.strength, best.start)
+
+    def _fit_labels(self, points: Vector, rows: TrainingRows) -> Solution:
+        labels = rows.y[:, 0].astype(np.int32)
+        anchors = _anchors(labels, self.random_state)
+        _check_constraint_count(len(anchors) * self.n_neighbors * self.n_rounds, points)
+        found, embedded, solution = [], points, None
+        for remaining in reversed(range(self.n_rounds)):
+            found.append(nearest_triplets(embedded, labels, anchors, self.n_neighbors))
+            triplets, counts, earlier = _merged(found)
+            x, own, other = points[triplets.T]
+            weights = counts * rows.weights[triplets[:, 0]]
+            # |x - other|^2 - |x - own|^2 is one product, as equation 15 wants.
+            left, right = own - other, 2 * x - own - other
+            task = self._task(left, right, np.ones(len(x)), weights, paired=False)
+            start = solution and task.extend(solution.point, earlier)
+            if solution is None:
+                unit = self._unit_strength(points, rows.weights, left, right)
+            strength = unit * weights.sum() / len(anchors)
+            solution = self._solve(task, strength, start, _ROUGH if remaining else None)
+            if remaining and solution.point.norm > 0:
+                embedded = points @ _root(matrix_of(solution.point))[1]
+        assert solution is not None
+        first_rows = np.unique(rows.positions, return_index=True)[1][-len(points) :]
+        self.constraints_, self.constraint_weights_ = first_rows[triplets], weights
+        return solution
+
+    def _unit_strength(
+        self, points: Vector, weights: Vector, left: Vector, right: Vector
+    ) -> float:
+        centred = points - weights @ points / weights.sum()
+        total = weights @ (centred**2).sum(1) / weights.sum()
+        d = points.shape[1]
+        return _C * (total**2 / d ** (2 / self.p_) or 1.0)
+
+
+def _class_numbers(X: Array, y: Any) -> Vector:
+    if y is None:
+        raise ValueError(
+            "This requires y to be passed, but the target y is None. Give class labels, "
+            "or the pairs similar and dissimilar."
+        )
+    y = column_or_1d(
+        check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True
+    )
+    check_consistent_length(X, y)
+    check_classification_targets(y)
+    return np.unique(y, return_inverse=True)[1].astype(np.float64)
+
+
+def _anchors(labels: Indices, random_state: Any) -> Indices:
+    """Return the rows that get triplets."""
+    sizes = np.bincount(labels)
+    if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
+        raise ValueError(
+            "Learning from labels needs two classes, and two distinct rows in some "
+            f"class, got {np.count_nonzero(sizes)} class(es) of up to {sizes.max()}."
+        )
+    rows = check_random_state(random_state).permutation(
+        np.flatnonzero(sizes[labels] > 1)
+    )
+    return np.sort(rows[:_MOST_ANCHORS])
+
+
+def _merged(found: list[Indices]) -> tuple[Indices, Vector, Indices]:
+    """Return the distinct triplets, their counts, and the places of earlier rounds'."""
+    stacked = np.concatenate(found)
+    ones = np.ones(len(stacked))
+    merged = TrainingRows.merge(stacked, ones[:, None], ones)
+    return merged.X, merged.weights, np.unique(merged.positions[: -len(found[-1])])
+
+
+def _checked_pairs(
+    similar: Any, dissimilar: Any, weights: Vector
+) -> tuple[Indices, Vector]:
+    """Return the pairs of positive weight, and 1 or -1 for each."""
+    parts = []
+    for name, given in [("similar", similar), ("dissimilar", dissimilar)]:
+        pairs = np.asarray(given)
+        if pairs.shape[1:] != (2,) or not np.isin(pairs, np.arange(len(weights))).all():
+            raise ValueError(
+                f"{name} must have shape (n_pairs, 2) and hold row numbers of X, from "
+                f"0 to {len(weights) - 1}."
+            )
+        pairs = pairs.astype(np.intp)
+        parts.append(pairs[weights[pairs].all(axis=1)])
+        if not len(parts[-1]):
+            raise ValueError(f"{name} has no pair of positive weight.")
+    return np.concatenate(parts), np.repeat([1.0, -1.0], list(map(len, parts)))
+
+
+def _check_constraint_count(count: int, points: Vector) -> None:
+    advice = "Use fewer constraints, or set n_landmarks."
+    check_size(
+        (max(count, points.shape[1]), points.shape[1]), "The constraints", advice
+    )
+
+
+def _inverse_deviations(rows: TrainingRows) -> Array:
+    """Return the diagonal matrix that standardises the columns; 0 for a constant."""
+    shares, X = rows.weights / rows.weights.sum(), rows.X
+    X = X if sparse.issparse(X) else X - X[0]
+    means = shares @ X
+    variances = shares @ (X * X) - means**2
+    varies = variances > 1e-14 * means**2
+    return sparse.diags_array(varies / np.sqrt(np.where(varies, variances, 1.0)))
+
+
+def _root(Z: Vector) -> tuple[Vector, Vector]:
+    """Return the nonzero eigenvalues, and an L with L L' = Z and at least one column."""
+    vectors, values, _ = principal_parts(Z)
+    return values, vectors * np.sqrt(values) if len(values) else np.zeros((len(Z), 1))

@@ -1,0 +1,325 @@
+"""Related regression tasks that share a few directions of the inputs."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
+from sklearn_rkbs._solver import Solution, warn_if_short
+from sklearn_rkbs.estimators.docs import documented
+from sklearn_rkbs.estimators.rows import check_weights
+from sklearn_rkbs.matrix.base import KernelInputs, principal_parts
+from sklearn_rkbs.matrix.coupling import Coupling, FreeTerms
+from sklearn_rkbs.matrix.docs import SECTIONS
+from sklearn_rkbs.matrix.features import Coordinates, Expansion, check_size
+from sklearn_rkbs.matrix.observations import Entries
+from sklearn_rkbs.matrix.regression import CellRegressor, Cells
+from sklearn_rkbs.matrix.schatten import schatten_space
+from sklearn_rkbs.matrix.validation import matrix_of
+from sklearn_rkbs.spaces.expansions import FeatureExpansion
+
+
+@documented(sections=SECTIONS)
+class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
+    """Regression of several targets, some unobserved, under a Schatten norm.
+
+    With a column w_t of W for each task, minimises ``sum_it s_i L(y_it - <w_t, x_i>
+    - b_t) + alpha * phi(||W R||_p)`` over the observed entries. With a kernel, x_i is
+    a point of its feature space. This is Example 4.2 of Argyriou and Dinuzzo (2014).
+
+    Parameters
+    ----------
+    alpha : float or "auto", default="auto"
+        The strength of the penalty. ``"auto"`` picks the point on the regularization
+        path that best predicts held-out rows. 0 interpolates with least norm.
+    {penalty}
+    task_matrix : array-like of shape (n_tasks, k), str or None, default="auto"
+        R. None is the identity. ``"shared_mean"`` charges the tasks' mean as one
+        task, and the differences from it in full. ``"auto"`` is whichever of those two
+        validates better if alpha is ``"auto"``, and else the identity. Combinations of
+        tasks that a singular R does not see are not penalised.
+    {loss}
+    {kernel}
+    n_landmarks : int or "auto", default="auto"
+        W is sought in the span of this many random rows, and certified there. With all
+        distinct rows that loses nothing. ``"auto"`` takes all of them with the linear
+        kernel, and otherwise up to 2,000.
+    fit_intercept : bool, default=True
+        Whether each task has an unpenalised intercept.
+    warm_start : bool, default=False
+        Whether a fit with a numeric alpha starts from the last fit.
+    {stopping}
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_tasks, n_features) or (n_features,)
+        W transposed, with the linear kernel.
+    intercept_ : ndarray of shape (n_tasks,) or float
+        b. A task with no observation gets the others' mean level.
+    rank_ : int
+        The rank of W R.
+    singular_values_ : ndarray of shape (rank_,)
+        Those of W R, in decreasing order.
+    components_ : ndarray of shape (rank_, n_features)
+        With the linear kernel, its left singular vectors: an orthonormal basis of the
+        subspace that the tasks share. :meth:`shared_features` serves every kernel.
+    task_matrix_ : ndarray of shape (n_tasks, k) or None
+        The R that was used; None for the identity.
+    dual_coef_ : ndarray of the shape of y
+        The dual coefficient of each entry; 0 where it was not observed.
+    epsilon_ : float
+        The width that was used; 0 for a loss that has none.
+    function_, subspace_ : FeatureExpansion or KernelExpansion
+        What :meth:`predict` and :meth:`shared_features` evaluate.
+    {certificate}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs import BanachMultiTaskRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(60, 5))
+    >>> Y = np.outer(X[:, 0] - X[:, 1], [1.0, 2.0, -1.0, 0.5])
+    >>> Y[rng.random(Y.shape) < 0.5] = np.nan
+    >>> model = BanachMultiTaskRegressor(0.01, p=1).fit(X, Y)
+    >>> model.rank_
+    1
+    >>> model.predict([[1, 0, 0, 0, 0]]).round(1)
+    array([[ 1. ,  2. , -1. ,  0.5]])
+    """
+
+    _most_landmarks = 2000
+
+    def __init__(
+        self,
+        alpha: float | str = "auto",
+        *,
+        p: float | str = "auto",
+        regularizer: Any = "squared",
+        task_matrix: Any = "auto",
+        loss: str = "squared_error",
+        epsilon: float | str = "auto",
+        quantile: float = 0.5,
+        power: float = 1.5,
+        kernel: Any = "linear",
+        gamma: float | str | None = "scale",
+        degree: float = 3,
+        coef0: float = 1,
+        n_landmarks: int | str = "auto",
+        fit_intercept: bool = True,
+        warm_start: bool = False,
+        tol: float = 1e-4,
+        max_iter: int = -1,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.p = p
+        self.regularizer = regularizer
+        self.task_matrix = task_matrix
+        self.loss = loss
+        self.epsilon = epsilon
+        self.quantile = quantile
+        self.power = power
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_landmarks = n_landmarks
+        self.fit_intercept = fit_intercept
+        self.warm_start = warm_start
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> Self:
+        """Fit the model, and certify how close it is to the optimum.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs; their kernel matrix with ``kernel="precomputed"``.
+        y : array-like of shape (n_samples, n_tasks) or (n_samples,)
+            The targets, with NaN wherever one was not observed.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Nonnegative. An integer weight gives the same fit as repeating the row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        warn_if_short([self._refit(X, y, sample_weight)], self.tol)
+        return self
+
+    def predict(self, X: ArrayLike) -> Vector:
+        """Predict every task.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs; with ``kernel="precomputed"``, their kernel with the training
+            rows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples, n_tasks) or (n_samples,)
+            The predictions.
+        """
+        values = self._evaluate("function_", X)
+        values += self._offsets
+        return values[:, 0] if self._flat else values
+
+    def shared_features(self, X: ArrayLike) -> Vector:
+        """Return the coordinates of the inputs in the subspace that the tasks share.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        features : ndarray of shape (n_samples, rank_)
+            In the order of ``singular_values_``.
+        """
+        return self._evaluate("subspace_", X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> float:
+        """Return R^2 on the observed entries.
+
+        With NaN in y the tasks' sums of squares are pooled, as a task may have few
+        entries. Without, this is scikit-learn's usual mean over the tasks.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        score : float
+            1 for perfect predictions, and 0 for each task's mean.
+        """
+        Y = _targets(y)
+        if not np.isnan(Y).any():
+            return float(super().score(X, y, sample_weight))
+        predicted = self.predict(X)
+        if Y.shape[0] != len(predicted) or Y.size != predicted.size:
+            raise ValueError(f"y has shape {Y.shape}, expected {predicted.shape}.")
+        Y, predicted = Y.reshape(len(Y), -1), predicted.reshape(len(Y), -1)
+        weights = check_weights(sample_weight, len(Y))[:, None] * ~np.isnan(Y)
+        Y = np.nan_to_num(Y)
+        means = ratio((weights * Y).sum(axis=0), weights.sum(axis=0))
+        error, total = (np.vdot(weights, (Y - z) ** 2) for z in (predicted, means))
+        return float(1 - error / total if total else error == 0)
+
+    @property
+    def coef_(self) -> Vector:
+        """The weight of each input in each task, with the linear kernel."""
+        coef = self._linear("function_")
+        return coef[0] if self._flat else coef
+
+    @property
+    def components_(self) -> Vector:
+        """An orthonormal basis of the shared subspace, with the linear kernel."""
+        return self._linear("subspace_")
+
+    def _linear(self, name: str) -> Vector:
+        check_is_fitted(self)
+        if not self._is_named("linear"):
+            raise AttributeError('This is only available with kernel="linear".')
+        functions: Expansion = getattr(self, name)
+        return functions.coef.T
+
+    def _fit(self, *arguments: Any) -> Solution:
+        X, y, sample_weight = arguments
+        X, Y = self._read(X, reset=True), _targets(y)
+        check_consistent_length(X, Y)
+        self._flat, shape, Y = Y.ndim == 1, Y.shape, Y.reshape(len(Y), -1)
+        weights = check_weights(sample_weight, len(Y))
+        rows, tasks = np.nonzero(~np.isnan(Y) & (weights > 0)[:, None])
+        if not len(rows):
+            raise ValueError("y contains only NaN on the rows of positive weight.")
+        weights = weights * (np.bincount(rows, minlength=len(Y)) > 0)
+        distinct = self._distinct(X, np.zeros(len(Y)), weights)
+        coordinates = self._coordinates(X, distinct, self.fit_intercept)
+        features = coordinates.values
+        check_size((features.shape[1], Y.shape[1]), "W", "Set n_landmarks.")
+        observed = distinct.positions[rows], tasks, Y[rows, tasks], weights[rows]
+        cells = Cells(*observed, pooled=self._loss.squared)
+        intercepts = Intercepts(cells.columns, Y.shape[1])
+        couplings = self._couplings(Y.shape[1])
+        free = FreeTerms(features, couplings[0].unseen, cells, self._design(intercepts))
+        grid = len(features), Y.shape[1]
+        entries = [
+            Entries(features, coupling.factor, cells.rows, cells.columns, grid)
+            for coupling in couplings
+        ]
+        models = [(schatten_space(each, self.p_), free.design) for each in entries]
+        best, solution = self._solve_cells(cells, models, intercepts, cells.rows, rows)
+        self._store(coordinates, couplings[best], free, solution, cells)
+        table = np.zeros(Y.shape)
+        table[rows, tasks] = cells.dual_coefficients(solution.point)
+        self.dual_coef_ = table.reshape(shape)
+        return solution
+
+    def _couplings(self, count: int) -> list[Coupling]:
+        """Return the task matrices to choose from."""
+        given = self.task_matrix
+        if given is not None and not isinstance(given, str):
+            return [Coupling.of(given, count)]
+        check_choice(given, "task_matrix", ("auto", "shared_mean", None))
+        if given == "shared_mean":
+            return [Coupling.shared_mean(count)]
+        identity = Coupling(None, None, np.zeros((count, 0)))
+        if given == "auto" and self._chooses_strength and 1 < count <= 2000:
+            return [identity, Coupling.shared_mean(count)]
+        return [identity]
+
+    def _store(
+        self,
+        coordinates: Coordinates,
+        coupling: Coupling,
+        free: FreeTerms,
+        solution: Solution,
+        cells: Cells,
+    ) -> None:
+        penalised = matrix_of(solution.point)
+        basis, self.singular_values_, _ = principal_parts(penalised)
+        self.rank_, self.task_matrix_ = basis.shape[1], coupling.matrix
+        self.subspace_ = coordinates.functions(basis)
+        W, offsets = free.split(solution.point.offsets)
+        W += penalised if coupling.factor is None else penalised @ coupling.factor.T
+        self.function_ = function = coordinates.functions(W)
+        seen = np.bincount(cells.columns, minlength=W.shape[1]) > 0
+        self._offsets = np.where(seen, offsets, offsets[seen].mean())
+        intercepts = self._offsets
+        if isinstance(function, FeatureExpansion) and function.center is not None:
+            intercepts = intercepts - function.center @ function.coef
+        self.intercept_ = float(intercepts[0]) if self._flat else intercepts
+
+
+def _targets(y: Any) -> Vector:
+    if y is None:
+        raise ValueError("This requires y to be passed, but the target y is None.")
+    return np.asarray(
+        check_array(
+            y,
+            dtype=np.float64,
+            ensure_2d=False,
+            ensure_all_finite="allow-nan",
+            input_name="y",
+        )
+    )
