@@ -6,21 +6,31 @@ from typing import Any
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.estimators.rows import TrainingRows
+from sklearn_rkbs.estimators.subsample import Subsample, choose_rows
 from sklearn_rkbs.estimators.tasks import LossChoice
-from sklearn_rkbs.measures.choice import MeasureChoice
 from sklearn_rkbs.measures.discrete import DiscreteMeasure
+from sklearn_rkbs.measures.learned import LearnedMeasure
+
+_LEARNING_ROWS = 30_000
 
 
 @dataclass(frozen=True)
 class Learned:
-    """A measure that was fitted to the training rows."""
+    """The bands that were fitted to the training rows, and the ridge that suits them."""
 
     bands_: DiscreteMeasure
+    noise_: float
 
 
-def learn_measure(rows: TrainingRows, loss: LossChoice) -> Any:
+def learn_measure(
+    rows: TrainingRows, loss: LossChoice, random_state: Any = 0
+) -> Learned:
     """Return the fitted measure that ``kernel="auto"`` stands for."""
-    return Learned(MeasureChoice("rbf", "scale").discretize(rows.X, rows.weights, 2))
+    labels = rows.y[:, 0] if loss.classifies else None
+    chosen = choose_rows(len(rows.y), _LEARNING_ROWS, labels)
+    part = Subsample.of(rows, chosen, loss.classifies)
+    learned = LearnedMeasure(random_state).fit(part.X, part.y, part.weights)
+    return Learned(learned.bands_, learned.noise_ * part.unit)
 
 
 @dataclass(frozen=True)
@@ -45,4 +55,5 @@ class Automatic:
     @cached_property
     def strengths(self) -> list[float]:
         """The alpha of phi(t) = t^2 for each target, or for all pairs of classes."""
-        return [1.0] * self.rows.y.shape[1]
+        ridge = self.learned.noise_ if self.learned else 1.0
+        return [ridge / 2 if self.loss.classifies else ridge] * self.rows.y.shape[1]
