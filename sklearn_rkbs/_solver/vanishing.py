@@ -1,0 +1,63 @@
+"""How fast the loss can fall as f leaves 0.
+
+That rate is the least N(a) over the a that are minus a subgradient of the loss at
+f = 0 and the best b, with design.T @ a = 0. A smooth loss has one such a. With kinks
+they fill a box, and the least N in it is the dual solution at a large strength.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._solver import dual
+from sklearn_rkbs._solver.problem import Options, Problem
+from sklearn_rkbs._solver.solution import Iterate
+from sklearn_rkbs.losses import BoxLoss
+
+# A row this near a kink, relative to the largest target, is on it.
+_KINK_WIDTH = 1e-10
+
+
+def steepest_slope(problem: Problem, options: Options) -> float:
+    """Return the fall of the loss per unit of norm at f = 0, to a relative ``tol``."""
+    point, loss = dual.fit_offsets(problem), problem.loss
+    if loss.smooth or not isinstance(loss, BoxLoss) or point.element.dual_norm == 0:
+        return point.element.dual_norm
+    tangent = _tangent(loss, problem.design @ point.offsets)
+    problem = replace(problem, loss=tangent)
+    point = replace(point, offsets=np.zeros_like(point.offsets))
+    negligible = 1e-7 * point.element.dual_norm
+    # Once f is too small to carry a row to its target, the solution is the least N.
+    strength = 10 * float(np.abs(point.element.values).max())
+    for _ in range(20):
+        slope = point.element.dual_norm
+        point = _lessen(problem, strength, options, point)
+        reach = point.factor * float(np.abs(point.element.values).max())
+        if point.element.dual_norm <= negligible:
+            return 0.0
+        if reach < 0.25 and point.element.dual_norm > 0.7 * slope:
+            break
+        strength *= max(20 * reach, 1e-3)
+    return point.element.dual_norm
+
+
+def _lessen(
+    problem: Problem, strength: float, options: Options, start: Iterate
+) -> Iterate:
+    """Solve to a gap that is small beside the penalty, which alone depends on N."""
+    goal = options.tol * start.element.dual_norm**2 / (4 * strength)
+    return dual.minimize(problem, strength, options, start, lambda _: goal).point
+
+
+def _tangent(loss: BoxLoss, z: Vector) -> BoxLoss:
+    """Return a loss with the same subgradients at 0 as ``loss`` has at z.
+
+    Its other kinks are at a distance of 1, however near those of ``loss`` are.
+    """
+    width = _KINK_WIDTH * (np.abs(loss.targets).max() or 1.0)
+    zeros, smoothing = np.zeros_like(z), 1e-6 * width / loss.weights
+    lower = loss.response(z + width, zeros, smoothing)[0]
+    upper = loss.response(z - width, zeros, smoothing)[0]
+    targets = np.where(lower == upper, np.sign(lower), 0.0)
+    return BoxLoss(targets, loss.weights, np.minimum(lower, 0), np.maximum(upper, 0))
