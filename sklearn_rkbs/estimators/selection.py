@@ -93,6 +93,7 @@ class BanachSearch(BanachEstimator):
         self.best_score_ = float(means[best])
         self.regularizer_ = winner.regularizer
         self.n_splits_ = len(scores)
+        self._grid_shape = candidates.shape
         warn_if_short([*certificates, *fits], self.tol)
         return self
 
