@@ -1,19 +1,21 @@
-"""Interpolation of least norm, as an exact penalty.
+"""Interpolation of least norm, and exact rows among noisy ones, as an exact penalty.
 
 With a penalty of ``price * |error|`` on each row, the minimiser interpolates as soon
 as the price exceeds every multiplier. Rows whose multipliers follow the price
 however high it goes are the ones that contradict each other.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices
-from sklearn_rkbs._solver import dual
+from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._solver import dual, path
 from sklearn_rkbs._solver.problem import Options, Problem
-from sklearn_rkbs._solver.solution import Solution
-from sklearn_rkbs.losses import make_loss
+from sklearn_rkbs._solver.solution import Iterate, Solution
+from sklearn_rkbs.losses import Loss, make_loss
+from sklearn_rkbs.regularizers import Regularizer
 
 
 class ConflictError(ValueError):
@@ -26,30 +28,84 @@ class ConflictError(ValueError):
     def __str__(self) -> str:
         listed = ", ".join(map(str, self.rows[:10])) + ", ..." * (len(self.rows) > 10)
         return (
-            f"Cannot interpolate (alpha=0): the targets of rows {listed} conflict. "
-            "Either the same input has different targets, or no function of the space "
-            "passes through them to working precision. Use a positive alpha."
+            f"Cannot interpolate: the targets of rows {listed} conflict. Either the "
+            "same input has different targets, or no function of the space passes "
+            "through them to working precision. Fit them with a loss and a positive "
+            "alpha."
         )
+
+
+def typical_diagonal(problem: Problem) -> float:
+    """Return about the squared norm of one observation."""
+    zeros = np.zeros(len(problem.loss.targets))
+    element = problem.space.element(zeros, problem.space.lift(zeros))
+    return element.curvature(False).mean_diagonal or 1.0
 
 
 def interpolate(problem: Problem, options: Options) -> Solution:
     """Minimise the squared norm among the exact fits of ``problem.loss.targets``."""
     targets = problem.loss.targets
-    zeros = np.zeros_like(targets)
-    gram = problem.space.element(zeros, problem.space.lift(zeros)).curvature(False)
-    spread = np.abs(targets - problem.design @ problem.first_offsets).max()
-    price = 1e2 * (spread or 1.0) / (gram.mean_diagonal or 1.0)
-    start, n_iter = None, 0
-    for _ in range(6):
+
+    def solve(price: float, start: Iterate | None) -> Solution:
         loss = make_loss("absolute_error", targets, np.full_like(targets, price))
         priced = replace(problem, loss=loss)
         # The loss of f = 0 grows with the price, so it cannot set a floor for the gap.
-        solution = dual.minimize(
+        return dual.minimize(
             priced, 1.0, options, start, lambda objective: options.tol * objective
         )
+
+    price = 1e2 * _spread(problem) / typical_diagonal(problem)
+    return replace(_raise_price(solve, price, np.arange(len(targets))), alpha=0.0)
+
+
+def constrain(
+    problem: Problem,
+    exact: Indices,
+    priced: Callable[[float], Loss],
+    regularizer: Regularizer,
+    alpha: float,
+    options: Options,
+) -> Solution:
+    """Minimise ``loss + alpha * regularizer(norm)`` among the fits of the exact rows.
+
+    ``priced(price)`` is the loss, with ``price * |error|`` on those rows.
+    """
+
+    def solve(price: float, start: Iterate | None) -> Solution:
+        posed = replace(problem, loss=priced(price))
+        return path.solve(posed, regularizer, alpha, options, start)
+
+    # The multipliers must outweigh both the penalty and the pull of the other rows.
+    spread, size = _spread(problem), typical_diagonal(problem) ** 0.5
+    penalty = alpha * regularizer.derivative(spread / size) / size
+    pulls = _pulls(problem, spread)
+    pulls[exact] = 0
+    price = 10 * (np.linalg.norm(pulls) + np.nan_to_num(penalty, posinf=0.0))
+    return _raise_price(solve, float(price) or 1.0, exact)
+
+
+def _spread(problem: Problem) -> float:
+    errors = problem.loss.targets - problem.design @ problem.first_offsets
+    return float(np.abs(errors).max()) or 1.0
+
+
+def _pulls(problem: Problem, spread: float) -> Vector:
+    """Return about the slopes of the loss at f = 0."""
+    loss, z = problem.loss, problem.design @ problem.first_offsets
+    smoothing = 0.0 if loss.smooth else 1e-3 * spread / loss.weights
+    return loss.response(z, np.zeros_like(z), smoothing)[0]
+
+
+def _raise_price(
+    solve: Callable[[float, Iterate | None], Solution], price: float, exact: Indices
+) -> Solution:
+    start, n_iter = None, 0
+    for _ in range(6):
+        solution = solve(price, start)
         start, n_iter = solution.point, n_iter + solution.n_iter
-        saturated = np.flatnonzero(np.abs(start.a) > 0.5 * price)
-        if not len(saturated) or solution.status == "max_iter":
-            return replace(solution, alpha=0.0, n_iter=n_iter)
+        shares = np.abs(start.a[exact]) / price
+        if shares.max() <= 0.5 or solution.status == "max_iter":
+            return replace(solution, n_iter=n_iter)
         price *= 100
-    raise ConflictError(saturated)
+    # Rows that agree with each other share the price of opposing another.
+    raise ConflictError(exact[shares > 0.01])

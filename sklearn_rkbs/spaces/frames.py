@@ -1,0 +1,201 @@
+"""A discretized space over one field: what turns data into the solver's ``Space``.
+
+The solver is real. It sees n complex numbers as their real parts and then their
+imaginary parts.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Array, Vector
+from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._solver import Element, Space
+from sklearn_rkbs.functionals import Functionals
+from sklearn_rkbs.measures.discrete import FeatureMeasure, Nodes
+from sklearn_rkbs.spaces.components import FeatureComponents
+from sklearn_rkbs.spaces.functions import Series
+from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
+from sklearn_rkbs.spaces.weighting import power_mean
+
+#: Observations, or a series g for the one functional [., g].
+Sources: TypeAlias = Sequence[Functionals | Series]
+#: Gives the series of the element of a dual vector.
+Recorder: TypeAlias = Callable[[Vector, Element], Series]
+
+_MOST_BYTES = 2**32
+
+
+class Frame(ABC):
+    """A discretized space on a fixed number of inputs, real or complex."""
+
+    is_complex: bool
+
+    @abstractmethod
+    def pose(self, sources: Sources) -> tuple[Space, Recorder]:
+        """Return the space as these functionals see it."""
+
+    def represent(
+        self, terms: Sequence[tuple[Functionals | Series, Array]]
+    ) -> tuple[Series, float]:
+        """Return the function that is dual to a functional, and the norm of both."""
+        space, record = self.pose([source for source, _ in terms])
+        a = self.split(np.concatenate([coef for _, coef in terms]).conj())
+        element = exact_element(space, a)
+        return record(a, element), element.dual_norm
+
+    def split(self, values: Array) -> Vector:
+        """Return numbers of the field as the solver sees them."""
+        return np.concatenate([values.real, values.imag]) if self.is_complex else values
+
+    def join(self, values: Vector) -> Array:
+        """Undo ``split``."""
+        return [1, 1j] @ values.reshape(2, -1) if self.is_complex else values
+
+    def split_matrix(self, matrix: Array) -> Vector:
+        """Return a linear map over the field as the solver sees it."""
+        if not self.is_complex:
+            return matrix
+        return np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
+
+    def check_size(self, sources: Sources, width: int) -> None:
+        """Refuse a matrix of observations that would not fit in memory."""
+        count = sum(1 if isinstance(s, Series) else len(s) for s in sources)
+        size = count * width * (32 if self.is_complex else 8)
+        if size > _MOST_BYTES:
+            raise ValueError(
+                f"{count} observations would take {size / 2**30:.0f} GiB in this space, "
+                "and the limit is 4. Use fewer, or for values alone an estimator."
+            )
+
+
+def exact_element(space: Space, a: Vector) -> Element:
+    """Return the element of a dual vector, with no stand-in for the norm."""
+    lifted = space.lift(a)
+    element = space.element(a, lifted)
+    if isinstance(element, SampledElement) and element.space.p == 1:
+        # Any weights on the largest components would do: keep the measure's own.
+        sampled, squares = element.space, element.squares
+        eta = sampled.weights * (squares >= (1 - 1e-9) * squares.max())
+        space = SampledSpace.of(sampled.components, sampled.weights, 1, eta)
+        return space.element(a, lifted)
+    while (closer := element.sharpened()) is not None:
+        element = closer.element(a, lifted)
+    return element
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureFrame(Frame):
+    """Nodes, or the inputs themselves, each with a positive weight."""
+
+    measure: FeatureMeasure
+    weights: Vector
+    p: float
+    #: Multiplies every feature: the p-th root of the measure's mass.
+    scale: float
+    n_features: int
+    #: Whether each node stands for both t and -t.
+    symmetric: bool
+    is_complex: bool = False
+
+    @property
+    def has_waves(self) -> bool:
+        """Whether each component is one complex exponential."""
+        return self.is_complex and isinstance(self.measure, Nodes)
+
+    @property
+    def groups(self) -> Array:
+        """The component of each feature."""
+        return (
+            np.arange(len(self.weights)) if self.is_complex else self.measure.groups()
+        )
+
+    def complexified(self) -> "FeatureFrame":
+        """Return the complex space, where each signed frequency is a component."""
+        if not (self.symmetric and isinstance(self.measure, Nodes)):
+            return replace(self, is_complex=True)
+        signed = Nodes(np.vstack([self.measure.frequencies, -self.measure.frequencies]))
+        weights = np.tile(self.weights / 2, 2)
+        return replace(self, measure=signed, weights=weights, is_complex=True)
+
+    def features(self, X: Vector, directions: Vector | None) -> Array:
+        """Return the features at X, or their derivatives along the directions."""
+        if not isinstance(self.measure, Nodes):
+            linear = self.measure.features(X if directions is None else directions)
+            return self.scale * linear
+        waves = self.measure.features(X)
+        waves *= self.scale
+        cosines, sines = np.hsplit(waves, 2)
+        if directions is not None:
+            rates = directions @ self.measure.frequencies.T
+            cosines[:], sines[:] = -rates * sines, rates * cosines
+        return cosines + 1j * sines if self.is_complex else waves
+
+    def pose(self, sources: Sources) -> tuple[Space, Recorder]:
+        self.check_size(sources, len(self.groups))
+        rows = [
+            source.observe(self.features)
+            if isinstance(source, Functionals)
+            else source.dual_row()  # type: ignore[attr-defined]
+            for source in sources
+        ]
+        matrix = self.split_matrix(np.vstack(rows))
+        groups = np.tile(self.groups, 1 + self.is_complex)
+        components = FeatureComponents(RowMatrix(matrix, len(groups)), groups)
+
+        def record(a: Vector, element: Element) -> Series:
+            assert isinstance(element, SampledElement)
+            return FeatureSeries(self, self.join(element.eta[groups] * element.lifted))
+
+        return SampledSpace.of(components, self.weights, self.p), record
+
+
+class FeatureSeries(Series):
+    """The function ``frame.features(X) @ coef``."""
+
+    def __init__(self, frame: FeatureFrame, coef: Array) -> None:
+        self.frame, self.coef = frame, coef
+        self.n_features, self.is_complex = frame.n_features, frame.is_complex
+
+    def probe(self, X: Vector, directions: Vector | None) -> Array:
+        return self.frame.features(X, directions) @ self.coef
+
+    def norm(self) -> float:
+        return power_mean(self._sizes(), self.frame.weights, self.frame.p)
+
+    def scaled(self, factor: complex) -> "FeatureSeries":
+        return FeatureSeries(self.frame, factor * self.coef)
+
+    def plus(self, other: "FeatureSeries") -> "FeatureSeries":
+        return FeatureSeries(self.frame, self.coef + other.coef)
+
+    def complexified(self) -> "FeatureSeries":
+        frame = self.frame.complexified()
+        if not frame.has_waves:
+            return FeatureSeries(frame, self.coef + 0j)
+        if not frame.symmetric:
+            raise ValueError(
+                "Over the complex numbers given Nodes are signed frequencies, so a real "
+                "function of them lies in another space. Make every function complex: "
+                "cast its targets, or pass dtype=complex."
+            )
+        half = [0.5, -0.5j] @ self.coef.reshape(2, -1)
+        return FeatureSeries(frame, np.concatenate([half, half.conj()]))
+
+    def semi_inner(self, other: "FeatureSeries") -> complex:
+        return other.dual_row() @ self.coef
+
+    def dual_row(self) -> Array:
+        """Return the semi-inner product of each feature with this function."""
+        sizes, frame = self._sizes(), self.frame
+        used, slopes = sizes > 0, np.zeros_like(sizes)
+        slopes[used] = (sizes[used] / self.norm()) ** (frame.p - 2)
+        return (slopes / frame.weights)[frame.groups] * self.coef.conj()
+
+    def _sizes(self) -> Vector:
+        largest = np.abs(self.coef).max() or 1.0  # Keeps the squares in range.
+        squares = np.bincount(self.frame.groups, (np.abs(self.coef) / largest) ** 2)
+        return largest * np.sqrt(squares) / self.frame.weights
