@@ -4,6 +4,7 @@ Matrices stay where the data is. Vectors with an entry per row are float64 NumPy
 arrays on the host, so losses and the solver never see another array library.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,9 +18,24 @@ Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 
 
+class Lazy(ABC):
+    """A float64 matrix that is read on demand. ``take`` gives parts as NumPy arrays."""
+
+    dtype = np.dtype(np.float64)
+
+    @abstractmethod
+    def gather(self, indices: Indices | slice, axis: int = 0) -> Vector:
+        """Read the given rows (or columns)."""
+
+
 def on_host(array: Array) -> bool:
-    """Tell whether NumPy and SciPy can work on the array as it is."""
-    return isinstance(array, np.ndarray) or sparse.issparse(array)
+    """Tell whether NumPy and SciPy work on the array, or on what is read of it."""
+    return isinstance(array, np.ndarray | Lazy) or sparse.issparse(array)
+
+
+def is_dask(array: Any) -> bool:
+    """Tell whether this is a Dask collection, without importing Dask."""
+    return hasattr(type(array), "__dask_graph__")
 
 
 def namespace(array: Array) -> Any:
@@ -29,9 +45,16 @@ def namespace(array: Array) -> Any:
 
 def to_host(array: Array) -> Vector:
     """Return a dense array as a float64 NumPy array."""
-    if not isinstance(array, np.ndarray):
-        array = np.from_dlpack(array, device="cpu")
-    return np.asarray(array, dtype=np.float64)
+    return np.asarray(to_numpy(array), dtype=np.float64)
+
+
+def to_numpy(array: Array) -> Vector:
+    """Return a dense array as a NumPy array of the same type."""
+    if isinstance(array, np.ndarray):
+        return array
+    if isinstance(array, Lazy):
+        return array.gather(slice(None))
+    return np.from_dlpack(array, device="cpu")
 
 
 def like(values: Any, reference: Array) -> Array:
@@ -61,7 +84,9 @@ def take(array: Array, indices: Indices | slice | None, axis: int = 0) -> Array:
     """Return the given rows (or columns) of a matrix; None means all."""
     if indices is None:
         return array
-    if isinstance(indices, slice) or sparse.issparse(array):
+    if isinstance(array, Lazy):
+        return array.gather(indices, axis)
+    if isinstance(indices, slice) or sparse.issparse(array) or is_dask(array):
         return array[indices, :] if axis == 0 else array[:, indices]
     if isinstance(array, np.ndarray):
         return array.take(indices, axis=axis)

@@ -1,9 +1,9 @@
 """A tall matrix whose rows are a function of the rows of the data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -11,25 +11,36 @@ from scipy import sparse
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Indices,
+    Lazy,
     Vector,
     dense,
     like,
-    namespace,
-    on_host,
     take,
     to_host,
     with_precision,
 )
-from sklearn_rkbs._linalg.blocks import STORED_BYTES, block_entries, map_blocks, spans
+from sklearn_rkbs._linalg.blocks import STORED_BYTES, block_entries
+from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
+from sklearn_rkbs._linalg.streams import (
+    RowFunction,
+    is_remote,
+    map_rows,
+    select_rows,
+    sum_rows,
+)
 
-T = TypeVar("T")
+#: Beyond this many rows, a kernel matrix in float32 is too large to keep.
+MANY_ROWS = int((STORED_BYTES / 4) ** 0.5)
+# Work in the space of the columns holds about five square matrices of this order.
+_MOST_COLUMNS = 2**13
 
 
 @dataclass(frozen=True)
 class RowMatrix:
     """The matrix ``compute(source)``, or ``source`` itself if ``compute`` is None.
 
-    Only a block of computed rows exists at a time.
+    Only a block of computed rows exists at a time. A source that is a stream needs
+    a ``compute``.
     """
 
     source: Array
@@ -37,44 +48,62 @@ class RowMatrix:
     compute: Callable[[Array], Array] | None = None
     single: bool = False
 
+    #: Whether ``compute`` is fastest on blocks that fit the cache.
+    _in_cache: ClassVar[bool] = True
+
     @property
     def size(self) -> int:
         """The number of rows."""
         return int(self.source.shape[0])
 
+    @property
+    def tall(self) -> bool:
+        """Whether work in the space of the columns is cheap beside a pass."""
+        many = self.size > max(MANY_ROWS, 2 * self.width)
+        return self.width <= _MOST_COLUMNS and (many or is_remote(self.source))
+
     def stored(self) -> "RowMatrix":
         """Return the matrix computed once and for all, if it is small enough."""
         size = self.size * self.width * (4 if self.single else 8)
-        if self.compute is None or size > STORED_BYTES:
+        if self.compute is None or size > STORED_BYTES or is_remote(self.source):
             return self
-        first = self.rows(slice(0, 1))
-        out = namespace(first).empty(
-            (self.size, self.width), dtype=first.dtype, device=first.device
-        )
-
-        def fill(block: Array, rows: slice) -> None:
-            out[rows, :] = block
-
-        list(self._map(fill))
-        return RowMatrix(out, self.width, None, self.single)
+        return RowMatrix(self.rows(None), self.width, None, self.single)
 
     @cached_property
     def halved(self) -> "RowMatrix":
-        """The same matrix in float32."""
+        """The same matrix in float32; a tall one needs all its digits."""
+        if self.tall:
+            return self
         if self.compute is None:
             return RowMatrix(with_precision(self.source, True), self.width, None, True)
         return replace(self, single=True).stored()
 
+    @cached_property
+    def running_sum(self) -> RunningSum:
+        """``transposed_dot``, for vectors that each differ little from the last."""
+        return RunningSum(replace(self).sparse_sum)  # A copy makes no cycle.
+
+    @cached_property
+    def running_moment(self) -> RunningMoment:
+        """``moment``, for weights that each differ little from the last."""
+        return RunningMoment(replace(self).moment)
+
     def rows(self, rows: Indices | slice | None) -> Array:
         """Return the given rows as an array."""
-        block = take(self.source, rows)
-        return with_precision(
-            self.compute(block) if self.compute else block, self.single
-        )
+        source = self.source
+        if isinstance(source, Lazy) and not isinstance(rows, slice):
+            source = select_rows(source, rows)
+        else:
+            source = take(source, rows)
+        if self.compute is None or source.shape[0] == 0:
+            return self._block(source)
+        return map_rows(source, self._block, self._step(self._in_cache))
 
     def restrict(self, rows: Indices | None) -> "RowMatrix":
         """Return the matrix of the given rows."""
-        return self if rows is None else replace(self, source=take(self.source, rows))
+        if rows is None:
+            return self
+        return replace(self, source=select_rows(self.source, rows))
 
     def select(self, columns: Indices) -> "RowMatrix":
         """Return the matrix of the given columns."""
@@ -90,38 +119,82 @@ class RowMatrix:
 
     def dot(self, coefficients: Vector) -> Vector:
         """Return ``matrix @ coefficients``."""
-        parts = self._map(lambda block, _: to_host(block @ like(coefficients, block)))
-        return np.concatenate(list(parts))
+        block = self._block
+        coefficients = like(coefficients, self._block_like())
+        return to_host(
+            map_rows(self.source, lambda X: block(X) @ coefficients, self._light_step)
+        )
 
     def transposed_dot(self, values: Vector) -> Vector:
         """Return ``matrix.T @ values``."""
-        parts = self._map(
-            lambda block, rows: to_host(block.T @ like(values[rows], block))
-        )
-        return sum(parts, start=np.zeros((self.width, *values.shape[1:])))
+        if self.tall and values.ndim == 1:
+            return self.running_sum(values)
+        return self._sum_of_rows(values)
 
     def moment(self, weights: Vector) -> Array:
         """Return ``matrix.T @ diag(weights) @ matrix``, where the data is."""
+        block = self._block
 
-        def part(block: Array, rows: slice) -> Array:
-            scaled = block * like(np.sqrt(weights[rows, None]), block)
+        def part(X: Array, weights: Vector) -> Array:
+            rows = block(X)
+            scaled = rows * like(np.sqrt(weights[:, None]), rows)
             return with_precision(dense(scaled.T @ scaled), False)
 
-        parts = self._map(part, heavy=True)
-        total = next(parts)
-        for other in parts:
-            total += other
-        return total
+        source, step = self.source, self._step(in_cache=False)
+        if not weights.all() and weights.any():
+            support = np.flatnonzero(weights)
+            if self.compute is None and not sparse.issparse(source):
+                # Gather stored rows a block at a time, so as not to copy them all.
+                numbers = support[:, None]
+                return sum_rows(
+                    numbers,
+                    lambda rows, w: part(take(source, rows[:, 0]), w),
+                    step,
+                    weights[support],
+                    threaded=False,
+                )
+            source, weights = select_rows(source, support), weights[support]
+        if self.compute is None and sparse.issparse(source):
+            step = self.size
+        # Wide products keep BLAS's own threads busy, and their results are large.
+        return sum_rows(source, part, step, weights, threaded=self.width < 512)
 
-    def _map(
-        self, function: Callable[[Array, slice], T], heavy: bool = False
-    ) -> Iterator[T]:
-        """Yield ``function(block, rows)``. Heavy functions get large blocks."""
-        if self.compute is None and (not heavy or sparse.issparse(self.source)):
-            return iter([function(self.source, slice(None))])
-        entries = block_entries(self.source, in_cache=not heavy)
-        return map_blocks(
-            lambda rows: function(self.rows(rows), rows),
-            spans(self.size, max(entries // max(self.width, 1), 32)),
-            threaded=on_host(self.source),
-        )
+    def sparse_sum(self, values: Vector) -> Vector:
+        """Return ``matrix.T @ values``, skipping rows of value 0 where that pays."""
+        support = np.flatnonzero(values)
+        if not len(support):
+            return np.zeros(self.width)
+        if len(support) < (0.9 if self.compute else 0.1) * self.size:
+            return self.restrict(support)._sum_of_rows(values[support])
+        return self._sum_of_rows(values)
+
+    def _sum_of_rows(self, values: Vector) -> Vector:
+        block = self._block
+
+        def part(X: Array, values: Vector) -> Array:
+            rows = block(X)
+            return with_precision(rows.T @ like(values, rows), False)
+
+        return to_host(sum_rows(self.source, part, self._light_step, values))
+
+    @property
+    def _block(self) -> RowFunction:
+        """The function of a block of the source. It holds no data, so it can travel."""
+        return partial(_block, self.compute, self.single)
+
+    def _block_like(self) -> Array:
+        """Return an array with the library, device and precision of a block."""
+        if isinstance(self.source, Lazy) or sparse.issparse(self.source):
+            return with_precision(np.zeros(0), self.single)
+        return with_precision(take(self.source, slice(0, 0)), self.single)
+
+    @property
+    def _light_step(self) -> int:
+        return self.size if self.compute is None else self._step(in_cache=True)
+
+    def _step(self, in_cache: bool) -> int:
+        return max(block_entries(self.source, in_cache) // max(self.width, 1), 32)
+
+
+def _block(compute: Callable[[Array], Array] | None, single: bool, X: Array) -> Array:
+    return with_precision(compute(X) if compute else X, single)

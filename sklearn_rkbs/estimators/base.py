@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,21 +12,40 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._checks import check_choice, check_number
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, like, take
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Indices,
+    Vector,
+    is_dask,
+    like,
+    on_host,
+    take,
+    to_host,
+    with_precision,
+)
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
 from sklearn_rkbs.estimators.automatic import Automatic, learn_measure
+from sklearn_rkbs.estimators.inputs import (
+    beside,
+    check_same_device,
+    is_external,
+    map_lazily,
+    streamed,
+    validate_inputs,
+    validate_training,
+)
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical, check_weights
 from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task
-from sklearn_rkbs.measures.choice import MeasureChoice, center_of
+from sklearn_rkbs.measures.choice import MeasureChoice, center_of, rank_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
 from sklearn_rkbs.regularizers import as_regularizer
-from sklearn_rkbs.spaces.expansions import FeatureExpansion, KernelExpansion
+from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion
 from sklearn_rkbs.spaces.sample import Fit, Sample
 
 # Predictions go through in chunks of about this many entries.
@@ -70,6 +90,7 @@ class BanachEstimator(BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.array_api_support = True
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = self._is_precomputed()
         return tags
@@ -109,7 +130,7 @@ class BanachEstimator(BaseEstimator, ABC):
             raise AttributeError('coef_ is only available with kernel="linear".')
         coef = np.zeros((function.coef.shape[1], self.n_features_in_))
         coef[:, function.measure.columns] = function.coef.T
-        return self._shape_coef(coef)
+        return beside(self._shape_coef(coef), self._offsets)
 
     @abstractmethod
     def _encode(
@@ -145,9 +166,11 @@ class BanachEstimator(BaseEstimator, ABC):
     def _validate(
         self, X: Any, y: Any, sample_weight: Any, **options: Any
     ) -> tuple[Array, Any, Vector]:
-        X, y = validate_data(
-            self, X, y, accept_sparse="csr", dtype=np.float64, **options
-        )
+        if self._is_precomputed() and is_dask(X):
+            raise ValueError(
+                'kernel="precomputed" needs its matrix in one place, not a Dask array.'
+            )
+        X, y = validate_training(self, X, y, **options)
         if self._is_precomputed() and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"A precomputed kernel must be square, got shape {X.shape}."
@@ -176,10 +199,15 @@ class BanachEstimator(BaseEstimator, ABC):
         choice = self._measure_choice()
         p = choice.default_p if self.p == "auto" else float(self.p)
         X, y, weights = self._encode(X, y, sample_weight)
-        inputs = _row_numbers(X) if self._is_precomputed() else canonical(X)
+        choice.check_size(X.shape[0])
+        inputs = _row_numbers(X) if self._is_precomputed() else streamed(canonical(X))
         merged, loss = TrainingRows.merge(inputs, y, weights), self._loss_choice()
         rows = merged.pooled() if loss.squared else merged
-        learned = learn_measure(merged, loss) if choice.name == "auto" else None
+        learned = (
+            learn_measure(merged, loss, self.random_state)
+            if choice.name == "auto"
+            else None
+        )
         if learned is not None:
             choice = replace(choice, kernel=learned.bands_)
         measure = choice.discretize(rows.X, rows.weights, p)
@@ -189,7 +217,7 @@ class BanachEstimator(BaseEstimator, ABC):
         # it needs an intercept.
         centred = self.fit_intercept or not isinstance(measure, Inputs)
         center = center_of(rows.X, rows.weights) if centred else None
-        sample = Sample(measure, rows.X, center)
+        sample = Sample(choice.reduce(measure, rows.X, rows.weights), rows.X, center)
         automatic = Automatic(
             merged, loss, measure, center, p, self.fit_intercept, learned
         )
@@ -280,9 +308,10 @@ class BanachEstimator(BaseEstimator, ABC):
         self.p_ = training.p
         self._fits = [dict(vars(fit), coef=np.zeros(0)) for fit in fits]
         fits = self._complete(training, fits)
-        self.function_: FeatureExpansion | KernelExpansion
+        self.function_: Expansion
         self._offsets = np.array([fit.offsets.sum() for fit in fits])
         self.measure_ = training.sample.fitted_measure(fits)
+        self.n_components_ = rank_of(training.sample.measure)
         self.alpha_ = per_problem([fit.alpha for fit in fits])
         if np.ndim(self.alpha_) and np.ptp(self.alpha_) == 0:
             self.alpha_ = fits[0].alpha
@@ -294,6 +323,16 @@ class BanachEstimator(BaseEstimator, ABC):
         if self._is_precomputed():  # The training matrix is of no further use.
             self.function_.measure = Bands([Precomputed()])
             self.measure_.set_params(kernels=[Precomputed()])
+        self._move_beside(training.X)
+
+    def _move_beside(self, X: Array) -> None:
+        """Move the fitted arrays to X's device, as scikit-learn's convention asks."""
+        if on_host(X):
+            return
+        parameters = self.get_params(deep=False)
+        for name, value in vars(self).items():
+            if name not in parameters and isinstance(value, np.ndarray):
+                vars(self)[name] = beside(value, X)
 
     def _complete(self, training: Training, fits: list[Fit]) -> list[Fit]:
         """Return a fit for each output, given those of the tasks."""
@@ -313,22 +352,35 @@ class BanachEstimator(BaseEstimator, ABC):
     ) -> None:
         """Set libsvm's attributes from the coefficients of the user's rows."""
         self.support_ = support.astype(np.int32)
+        no_rows = self._is_precomputed() or is_external(training.X)
         self.support_vectors_ = (
-            np.zeros((0, 0)) if self._is_precomputed() else take(training.X, support)
+            np.zeros((0, 0)) if no_rows else take(training.X, support)
         )
         self.dual_coef_ = table[support].T
         self.intercept_ = self._intercepts()
         self.shape_fit_ = training.X.shape
         self.fit_status_ = int(any(fit["status"] != "converged" for fit in self._fits))
 
+    def _predicted(self, X: ArrayLike, finish: Any, method: str) -> Array:
+        """Return the result of a public method where X is; for Dask, lazily."""
+        check_is_fitted(self)
+        check_same_device(X, self._offsets, f"{type(self).__name__}.{method}")
+        if is_dask(X):
+            return self._checked_outputs(validate_inputs(self, X), finish)
+        return beside(self._outputs(X, finish), X)
+
     def _outputs(self, X: ArrayLike, finish: Any = None) -> Vector:
         """Return f + b for each problem, passed through ``finish`` chunk by chunk."""
-        check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        parts = []
-        step = _CHUNK_ENTRIES // max(len(self._offsets), min(X.shape[1], 2000), 16)
+        return np.asarray(self._checked_outputs(validate_inputs(self, X), finish))
+
+    def _checked_outputs(self, X: Array, finish: Any) -> Array:
+        if is_dask(X):
+            return map_lazily(X, partial(self._checked_outputs, finish=finish))
+        offsets, parts = to_host(self._offsets), []
+        step = _CHUNK_ENTRIES // max(len(offsets), min(X.shape[1], 2000), 16)
         for span in spans(X.shape[0], step):
-            values = self._evaluate(canonical(take(X, span))) + self._offsets
+            rows = with_precision(take(X, span), single=False)
+            values = self._evaluate(canonical(rows)) + offsets
             parts.append(values if finish is None else finish(values))
         return np.concatenate(parts)
 

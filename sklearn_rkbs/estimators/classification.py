@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from sklearn_rkbs._checks import check_choice
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, to_numpy
 from sklearn_rkbs.estimators.automatic import Automatic
 from sklearn_rkbs.estimators.base import BanachEstimator, Training
 from sklearn_rkbs.estimators.docs import documented
@@ -153,9 +153,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
             plus a fraction that breaks ties; or, with ``loss="log_loss"``, the
             logarithms of the probabilities.
         """
-        by_pair = self.decision_function_shape == "ovo"
-        scores = self._outputs(X, None if by_pair else self._scores)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        return self._predicted(X, self._decisions, "decision_function")
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Predict the class of highest score.
@@ -170,8 +168,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         y : ndarray of shape (n_samples,)
             The labels.
         """
-        winners = self._outputs(X, self._winners)
-        return self.classes_[winners]
+        return self._predicted(X, self._labels, "predict")
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: ArrayLike) -> Vector:
@@ -187,7 +184,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         logarithms : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        return self._outputs(X, self._log_probabilities)
+        return self._predicted(X, self._log_probabilities, "predict_log_proba")
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: ArrayLike) -> Vector:
@@ -203,11 +200,11 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        return self._outputs(X, lambda values: np.exp(self._log_probabilities(values)))
+        return self._predicted(X, self._probabilities, "predict_proba")
 
     def _margins(self, values: Vector) -> Vector:
         """Return each class's margins over the others, shape (n, k, k - 1)."""
-        problems, signs = _contests(len(self.classes_))
+        problems, signs = _contests(self.classes_.shape[0])
         return values[:, problems] * signs
 
     def _log_probabilities(self, values: Vector) -> Vector:
@@ -215,21 +212,28 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         against = logsumexp(-self._margins(values), axis=2)
         return log_softmax(log_expit(-against), axis=1)
 
+    def _probabilities(self, values: Vector) -> Vector:
+        return np.exp(self._log_probabilities(values))
+
+    def _decisions(self, values: Vector) -> Vector:
+        if self.classes_.shape[0] == 2:
+            return values[:, 0]
+        return values if self.decision_function_shape == "ovo" else self._scores(values)
+
     def _scores(self, values: Vector) -> Vector:
-        if len(self.classes_) == 2:
-            return values
         if self.loss == "log_loss":
             return self._log_probabilities(values)
-        problems, signs = _contests(len(self.classes_))
+        problems, signs = _contests(self.classes_.shape[0])
         margins = values[:, problems]
         votes = ((margins >= 0) == (signs > 0)).sum(axis=2)
         confidence = np.einsum("ick,ck->ic", margins, signs)
         return votes + confidence / (3 * (np.abs(confidence) + 1))
 
-    def _winners(self, values: Vector) -> Indices:
-        if len(self.classes_) == 2:
-            return (values[:, 0] > 0).astype(np.intp)
-        return self._scores(values).argmax(axis=1)
+    def _labels(self, values: Vector) -> NDArray[Any]:
+        classes = to_numpy(self.classes_)
+        if len(classes) == 2:
+            return classes[(values[:, 0] > 0).astype(np.intp)]
+        return classes[self._scores(values).argmax(axis=1)]
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

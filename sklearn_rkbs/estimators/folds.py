@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take, to_host
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._solver import Certificate
 from sklearn_rkbs.estimators.base import BanachEstimator, Training
@@ -113,7 +113,7 @@ def _joined(
             [joint.function_.served + i * step for i in range(len(models))]
         )
     joint.function_ = training.sample.expansion(fits, runs, served)
-    joint._offsets = np.concatenate([model._offsets for model in models])
+    joint._offsets = np.concatenate([to_host(model._offsets) for model in models])
     return joint
 
 

@@ -11,7 +11,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, on_host, take, to_host
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take, to_host
+from sklearn_rkbs._linalg.streams import Stream, select_rows
+from sklearn_rkbs.estimators.inputs import gathered
 
 # Sparse input up to this size is fitted as dense, which is faster and more exact.
 _DENSE_COLUMNS = 2000
@@ -25,7 +27,9 @@ def check_weights(sample_weight: Any, n_samples: int) -> Vector:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_samples, sample_weight)
     weights = to_host(
-        check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+        check_array(
+            gathered(sample_weight), ensure_2d=False, input_name="sample_weight"
+        )
     )
     if weights.shape != (n_samples,):
         raise ValueError(
@@ -73,7 +77,7 @@ class TrainingRows:
     def merge(cls, X: Array, y: Vector, weights: Vector) -> "TrainingRows":
         """Merge the rows that have the same input and the same targets."""
         kept = np.flatnonzero(weights)
-        inputs = _ranks(X if on_host(X) else to_host(X), kept)
+        inputs = _ranks(X, kept)
         ranks = _refine(inputs.copy(), y, kept)
         order = np.argsort(ranks, kind="stable")
         starts = np.diff(ranks[order], prepend=-1) > 0
@@ -82,7 +86,7 @@ class TrainingRows:
         merged = np.bincount(positions[kept], weights[kept])
         inputs = (np.diff(inputs[first], prepend=-1) > 0).cumsum() - 1
         shares = weights / merged[positions]
-        X, y = take(X, kept[first]), y[kept[first]]
+        X, y = select_rows(X, kept[first]), y[kept[first]]
         return cls(X, y, merged, inputs, positions, shares, np.zeros(y.shape[1]))
 
     def pooled(self) -> "TrainingRows":
@@ -99,7 +103,7 @@ class TrainingRows:
         deviations = self.y - self.y[first][self.inputs]
         means = self.y[first] + np.add.reduceat(parts[:, None] * deviations, first)
         return TrainingRows(
-            X=take(self.X, first),
+            X=select_rows(self.X, first),
             y=means,
             weights=weights,
             inputs=np.arange(len(first)),
@@ -126,18 +130,19 @@ def _ranks(X: Array, rows: Indices) -> Indices:
     return np.searchsorted(np.sort(inverse), inverse)
 
 
-def _refine(ranks: Indices, X: Vector, rows: Indices) -> Indices:
+def _refine(ranks: Indices, X: Array, rows: Indices) -> Indices:
     """Break ties by one column after another, looking only at rows that still tie.
 
     A rank is the number of rows that come strictly before.
     """
     tied = np.arange(len(rows))
-    for column in X.T:
+    for column in range(X.shape[1]):
         tied = tied[np.bincount(ranks[tied])[ranks[tied]] > 1]
         if not len(tied):
             break
-        values = column[rows[tied]]
-        order = np.lexsort((values, ranks[tied]))
+        values = _entries(X, rows[tied], column)
+        # The first column sorts every row, and one key is much the faster.
+        order = np.lexsort((values, ranks[tied])) if ranks.any() else values.argsort()
         tied, values, places = tied[order], values[order], np.arange(len(tied))
         old = ranks[tied]
         new_rank = np.append(True, old[1:] != old[:-1])
@@ -145,3 +150,13 @@ def _refine(ranks: Indices, X: Vector, rows: Indices) -> Indices:
         ranks[tied] += np.maximum.accumulate(places * new_value)
         ranks[tied] -= np.maximum.accumulate(places * new_rank)
     return ranks
+
+
+def _entries(X: Array, rows: Indices, column: int) -> Vector:
+    """Return part of one column on the host, and read no more than that."""
+    if isinstance(X, np.ndarray):
+        return X[rows, column]
+    span = slice(column, column + 1)
+    if isinstance(X, Stream):
+        return take(X.select(rows), span, axis=1)[:, 0]
+    return to_host(take(take(X, span, axis=1), rows))[:, 0]

@@ -2,5 +2,6 @@
 
 from sklearn_rkbs.measures.discrete import Bands, Inputs, Nodes
 from sklearn_rkbs.measures.fourier import Matern
+from sklearn_rkbs.measures.landmarks import Landmarks
 
-__all__ = ["Bands", "Inputs", "Matern", "Nodes"]
+__all__ = ["Bands", "Inputs", "Landmarks", "Matern", "Nodes"]

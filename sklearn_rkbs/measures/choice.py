@@ -19,12 +19,25 @@ from sklearn_rkbs._linalg.arrays import (
     take,
     to_host,
 )
-from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, Inputs, Nodes
+from sklearn_rkbs._linalg.blocks import block_entries
+from sklearn_rkbs._linalg.rows import MANY_ROWS
+from sklearn_rkbs._linalg.streams import RowFunction, Stream, is_remote, sum_rows
+from sklearn_rkbs.measures.discrete import (
+    Bands,
+    DiscreteMeasure,
+    FeatureMeasure,
+    Inputs,
+    Nodes,
+)
 from sklearn_rkbs.measures.fourier import Cauchy, FourierMeasure, Normal, Uniform
 from sklearn_rkbs.measures.kernels import Polynomial, Precomputed
+from sklearn_rkbs.measures.landmarks import Landmarks, choose_landmarks
 
 _FOURIER = {"rbf": Normal, "laplacian": Cauchy, "sinc": Uniform}
 _NAMES = ("auto", *_FOURIER, "linear", "poly", "polynomial", "precomputed")
+# These have neither nodes nor landmarks.
+_WHOLE = ("linear", "precomputed")
+_LANDMARKS = 4096
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,9 @@ class MeasureChoice:
     @property
     def default_p(self) -> float:
         """2 with a kernel that scikit-learn has, and 1.5 otherwise."""
-        ours = self.name in ("auto", "sinc") or isinstance(self.kernel, Nodes | Bands)
+        ours = self.name in ("auto", "sinc") or isinstance(
+            self.kernel, Nodes | Bands | Landmarks
+        )
         return 1.5 if ours else 2.0
 
     def fourier(self, X: Array, weights: Vector) -> FourierMeasure | None:
@@ -84,7 +99,8 @@ class MeasureChoice:
             if count == "auto":
                 count = fourier.node_count(_spans(X))
             return fourier.nodes(count, X.shape[1], self.random_state)
-        if self.n_components != "auto":
+        finite = isinstance(self.kernel, FeatureMeasure)
+        if self.n_components != "auto" and (finite or self.name in _WHOLE):
             warnings.warn(
                 f"n_components={self.n_components} has no effect with this kernel.",
                 stacklevel=2,
@@ -99,6 +115,36 @@ class MeasureChoice:
             return Bands([self.kernel])
         return Bands([Polynomial(self._gamma(X, weights), self.degree, self.coef0)])
 
+    def reduce(
+        self, measure: DiscreteMeasure, X: Array, weights: Vector
+    ) -> DiscreteMeasure:
+        """Return bands as landmarks, if the parameters or the shape of X ask for it."""
+        if not isinstance(measure, Bands) or self.name == "precomputed":
+            return measure
+        count = self.n_components
+        if count == "auto":
+            # A kernel that scikit-learn has stays exact, as it is there.
+            many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
+            if not (many or is_remote(X)):
+                return measure
+            count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _LANDMARKS // 2
+        return choose_landmarks(measure, X, weights, count, self.random_state)
+
+    def check_size(self, n_samples: int) -> None:
+        """Refuse an ``n_components`` whose Newton systems would be out of reach."""
+        finite = isinstance(self.kernel, FeatureMeasure) or self.name in _WHOLE
+        if self.n_components == "auto" or finite:
+            return
+        nodes = self.name in _FOURIER or isinstance(self.kernel, FourierMeasure)
+        most = MANY_ROWS // (1 + nodes)
+        if self.n_components > most and n_samples > MANY_ROWS:
+            order = min(self.n_components * (1 + nodes), n_samples)
+            raise ValueError(
+                f"n_components={self.n_components} on {n_samples} rows needs matrices "
+                f"of {8 * order**2 / 2**30:.1f} GiB each. Lower n_components to "
+                f'at most {most}, or leave it at "auto".'
+            )
+
     @property
     def _has_gamma(self) -> bool:
         return self.gamma not in ("scale", "auto", None)
@@ -112,26 +158,47 @@ class MeasureChoice:
         return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
 
 
+def rank_of(measure: DiscreteMeasure) -> int | None:
+    """Return the number of nodes or of landmarks; None if the measure has neither."""
+    if isinstance(measure, Nodes):
+        return len(measure.frequencies)
+    return len(measure.groups()) if isinstance(measure, Landmarks) else None
+
+
+def _step(X: Array) -> int:
+    return max(block_entries(X, in_cache=False) // X.shape[1], 1)
+
+
+def _mean(X: Array, weights: Vector, function: RowFunction = lambda X: X) -> Vector:
+    """Return the weighted mean of a function of the rows."""
+
+    def part(block: Array, shares: Vector) -> Vector:
+        return to_host(like(shares, block) @ function(block))
+
+    return sum_rows(X, part, _step(X), weights / weights.sum())
+
+
 def center_of(X: Array, weights: Vector) -> Vector | None:
     """Return the mean row; None for sparse input, which centring would fill in."""
     if sparse.issparse(X):
         return None
-    return to_host(like(weights / weights.sum(), X) @ X)
+    return _mean(X, weights)
 
 
 def _variance(X: Array, weights: Vector) -> float:
     """Return the variance of all the entries together."""
-    shares = like(weights / (weights.sum() * X.shape[1]), X)
-    xp = namespace(X)
-    mean = float(xp.sum(shares @ X))
     if sparse.issparse(X):
-        return float((shares @ (X * X)).sum()) - mean**2
-    deviations = X - mean
-    variance = float(shares @ xp.vecdot(deviations, deviations))
+        shares = weights / (weights.sum() * X.shape[1])
+        return float((shares @ (X * X)).sum() - (shares @ X).sum() ** 2)
+    mean = float(_mean(X, weights).mean())
+    variance = float(_mean(X, weights, lambda block: (block - mean) ** 2).mean())
     return variance if variance > (1e-15 * mean) ** 2 else 0.0
 
 
 def _spans(X: Array) -> Vector:
+    if isinstance(X, Stream):
+        ends = X.each(lambda chunk: [chunk.min(axis=0), chunk.max(axis=0)], [])
+        return np.ptp(np.concatenate(list(ends)), axis=0)
     if on_host(X):
         return np.ravel(dense(X.max(axis=0)) - dense(X.min(axis=0)))
     return to_host(namespace(X).max(X, axis=0) - namespace(X).min(X, axis=0))
@@ -139,13 +206,30 @@ def _spans(X: Array) -> Vector:
 
 def _spacing(X: Array) -> float:
     """Return the typical distance to the second-nearest row: a regular grid's step."""
-    X = X if on_host(X) else to_host(X)
-    X = X if sparse.issparse(X) else np.unique(X, axis=0)
+    if not isinstance(X, Stream):
+        X = _distinct(X if on_host(X) else to_host(X))
+    probes = take(X, slice(None, None, -(-X.shape[0] // 64)))
+    if isinstance(X, Stream):  # Only the rows near a probe leave their chunk.
+        near = X.each(lambda chunk: _near(probes, _distinct(chunk)), [])
+        X = _distinct(np.concatenate(list(near)))
     if X.shape[0] < 2:
         return 1.0
-    probes = take(X, slice(None, None, -(-X.shape[0] // 64)))
-    distances = pairwise_distances(
-        probes, X, metric="euclidean" if sparse.issparse(X) else "minkowski"
-    )
     rank = min(2, X.shape[0] - 1)
-    return float(np.median(np.partition(distances, rank, axis=1)[:, rank])) or 1.0
+    distances = np.partition(_distances(probes, X), rank, axis=1)
+    return float(np.median(distances[:, rank])) or 1.0
+
+
+def _distinct(X: Array) -> Array:
+    return X if sparse.issparse(X) else np.unique(X, axis=0)
+
+
+def _distances(probes: Array, X: Array) -> Vector:
+    # Minkowski's, unlike the default, keeps the digits of small distances.
+    metric = "euclidean" if sparse.issparse(X) else "minkowski"
+    return pairwise_distances(probes, X, metric=metric)
+
+
+def _near(probes: Vector, X: Vector) -> Vector:
+    """Return the three rows that are nearest to each probe."""
+    nearest = [_distances(probe[None], X)[0].argsort()[:3] for probe in probes]
+    return X[np.concatenate(nearest)]

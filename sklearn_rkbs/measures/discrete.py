@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, like, take
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, dense, like, take
 from sklearn_rkbs._linalg.elementwise import waves
+from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 
-def _normalised(weights: ArrayLike | None, count: int) -> Vector:
+def normalised(weights: ArrayLike | None, count: int) -> Vector:
+    """Return checked weights that sum to 1; equal ones by default."""
     if weights is None:
         return np.full(count, 1 / count)
     masses = np.asarray(weights, dtype=np.float64)
@@ -61,6 +63,15 @@ class FeatureMeasure(DiscreteMeasure):
     def select(self, components: Indices) -> "FeatureMeasure":
         """Return a measure with the features of these components alone, in order."""
 
+    def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
+        """Return the features of ``X - center``, to be computed block by block."""
+
+        def compute(rows: Array) -> Array:
+            shifted = rows if center is None else dense(rows) - like(center, rows)
+            return self.features(shifted)
+
+        return RowMatrix(X, len(self.groups()), compute)
+
 
 class Nodes(FeatureMeasure):
     """A measure on given frequencies t, each with the kernel cos(t.(x - y)).
@@ -85,7 +96,7 @@ class Nodes(FeatureMeasure):
 
     def masses(self) -> Vector:
         check_array(self.frequencies, input_name="frequencies")
-        return _normalised(self.weights, len(self.frequencies))
+        return normalised(self.weights, len(self.frequencies))
 
     def features(self, X: Array) -> Array:
         frequencies = like(self.frequencies, X)
@@ -170,7 +181,7 @@ class Bands(DiscreteMeasure):
     def masses(self) -> Vector:
         if callable(self.kernels) or len(self.kernels) == 0:
             raise ValueError("Bands needs a list of at least one kernel.")
-        return _normalised(self.weights, len(self.kernels))
+        return normalised(self.weights, len(self.kernels))
 
     def embed(
         self, X: Array, bands: Indices | None = None

@@ -1,25 +1,25 @@
 """Fitted functions, several at a time, stored as plain arrays."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, dense, like, take
-from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Indices,
+    Vector,
+    dense,
+    like,
+    on_host,
+    take,
+)
+from sklearn_rkbs._linalg.sections import embedding_step
+from sklearn_rkbs._linalg.streams import map_rows
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure
-
-
-def feature_matrix(
-    measure: FeatureMeasure, X: Array, center: Vector | None
-) -> RowMatrix:
-    """Return the features of ``X - center``, to be computed block by block."""
-
-    def compute(rows: Array) -> Array:
-        shifted = rows if center is None else dense(rows) - like(center, rows)
-        return measure.features(shifted)
-
-    return RowMatrix(X, len(measure.groups()), compute)
+from sklearn_rkbs.measures.landmarks import Landmarks
 
 
 @dataclass(eq=False)
@@ -42,7 +42,36 @@ class FeatureExpansion:
         """Return the values, shape (n_samples, n_functions)."""
         if not len(self.coef):
             return np.zeros((X.shape[0], self.coef.shape[1]))
-        return feature_matrix(self.measure, X, self.center).dot(self.coef)
+        return self.measure.matrix(X, self.center).dot(self.coef)
+
+
+@dataclass(eq=False)
+class LandmarkExpansion:
+    """Functions sum_k sum_z coef_kz K_k(x, z), over the landmarks z of each band k.
+
+    Attributes
+    ----------
+    measure : Landmarks
+        The bands that some function uses.
+    coef : ndarray of shape (n_landmarks, n_functions)
+    """
+
+    measure: Landmarks
+    coef: Vector
+
+    @classmethod
+    def of(cls, measure: Landmarks, coef: Vector) -> Self:
+        """Return the functions ``measure.features(X) @ coef``."""
+        groups = measure.groups()
+        parts = [T @ coef[groups == k] for k, T in enumerate(measure.triangles())]
+        return cls(measure, np.concatenate(parts) if parts else coef)
+
+    def __call__(self, X: Array) -> Vector:
+        """Return the values, shape (n_samples, n_functions)."""
+        if not len(self.coef):
+            return np.zeros((X.shape[0], self.coef.shape[1]))
+        dot = partial(self.measure.sections(X).dot, coefficients=self.coef)
+        return map_rows(X, dot, embedding_step(X))
 
 
 @dataclass(eq=False)
@@ -77,11 +106,12 @@ class KernelExpansion:
         out = np.zeros((X.shape[0], len(self.eta)))
         if not len(self.coef):
             return out
-        if sparse.issparse(X) != sparse.issparse(self.centers):
+        if on_host(X) and sparse.issparse(X) != sparse.issparse(self.centers):
             X = dense(X) if sparse.issparse(X) else sparse.csr_array(X)
         used = np.flatnonzero(self.eta.any(axis=0))
         queries = self.measure.embed(X, used)
-        centers = self.measure.embed(self.centers, used)
+        centers = self.centers if on_host(X) else like(dense(self.centers), X)
+        centers = self.measure.embed(centers, used)
         for k, (kernel, A), (_, B) in zip(used, queries, centers, strict=True):
             for run, served in enumerate(self.served):
                 span = slice(int(self.bounds[run]), int(self.bounds[run + 1]))
@@ -89,3 +119,6 @@ class KernelExpansion:
                     weights = self.coef[span] * self.eta[served, k]
                     out[:, served] += kernel.product(A, take(B, span), weights)
         return out
+
+
+Expansion: TypeAlias = FeatureExpansion | LandmarkExpansion | KernelExpansion

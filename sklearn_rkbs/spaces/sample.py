@@ -6,17 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, on_host, take, to_host
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.streams import Stream
 from sklearn_rkbs._solver import Certificate, Solution
 from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
+from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.spaces.components import BandComponents, Components, FeatureComponents
 from sklearn_rkbs.spaces.expansions import (
+    Expansion,
     FeatureExpansion,
     KernelExpansion,
-    feature_matrix,
+    LandmarkExpansion,
 )
 from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
+
+_LOADED_BYTES = 2**32
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,8 @@ class Sample:
             )
         else:
             assert isinstance(measure, Bands)
-            self.components = BandComponents(measure.embed(X, self.active))
+            self.X = _loaded(X)
+            self.components = BandComponents(measure.embed(self.X, self.active))
             self.components.check_definite()
 
     def space(
@@ -107,7 +113,7 @@ class Sample:
         fits: list[Fit],
         runs: Indices | None = None,
         served: Indices | None = None,
-    ) -> FeatureExpansion | KernelExpansion:
+    ) -> Expansion:
         """Return the fitted functions, less the rows and components that none uses.
 
         Row j may only appear in the fits ``served[runs[j]]``, listed in order.
@@ -120,7 +126,10 @@ class Sample:
             )
             used = np.unique(groups[coef.any(axis=1)])
             measure = self.measure.select(self.active[used])
-            return FeatureExpansion(measure, self.center, coef[np.isin(groups, used)])
+            coef = coef[np.isin(groups, used)]
+            if isinstance(measure, Landmarks):
+                return LandmarkExpansion.of(measure, coef)
+            return FeatureExpansion(measure, self.center, coef)
         assert isinstance(self.measure, Bands)
         if runs is None or served is None:
             runs, served = (
@@ -133,6 +142,7 @@ class Sample:
         bounds = np.searchsorted(runs[rows], np.arange(len(served) + 1))
         eta = np.array([fit.eta for fit in fits])
         centers = take(self.X, rows)
+        centers = centers if on_host(centers) else to_host(centers)
         return KernelExpansion(self.measure, centers, coef[rows], eta, bounds, served)
 
 
@@ -148,7 +158,19 @@ def dual_coefficients(fits: list[Fit], runs: Indices, served: Indices) -> Vector
     return table
 
 
+def _loaded(X: Array) -> Array:
+    """Return the rows of a stream in memory, where whole kernels need them."""
+    if not isinstance(X, Stream):
+        return X
+    if (size := 8 * X.shape[0] * X.shape[1]) > _LOADED_BYTES:
+        raise ValueError(
+            f"An exact kernel needs a copy of X in memory, {size / 2**30:.1f} GiB, and "
+            f"the limit is {_LOADED_BYTES // 2**30} GiB. Set n_components to stream X."
+        )
+    return to_host(X)
+
+
 def _features(measure: FeatureMeasure, X: Array, center: Vector | None) -> RowMatrix:
     if sparse.issparse(X) and sparse.issparse(measure.features(X[:1])):
         return RowMatrix(measure.features(X), len(measure.groups()))
-    return feature_matrix(measure, X, center).stored()
+    return measure.matrix(X, center).stored()

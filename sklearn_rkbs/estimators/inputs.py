@@ -1,0 +1,135 @@
+"""What X may be, and where results go: memory, a mapped file, a device or a cluster."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import validate_data
+
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Vector,
+    is_dask,
+    namespace,
+    on_host,
+    to_numpy,
+)
+from sklearn_rkbs._linalg.streams import ArrayStream
+
+# A NumPy array beyond this size is read in chunks, and never converted or copied.
+_COPIED_BYTES = 2**27
+
+
+def _is_large(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and 8 * X.size > _COPIED_BYTES
+
+
+def _on_device(X: Any) -> bool:
+    foreign = not on_host(X) and is_array_api_obj(X) and not is_dask(X)
+    return foreign and get_config()["array_api_dispatch"]
+
+
+def is_external(X: Array) -> bool:
+    """Tell whether the rows are in a large file or a cluster, and must stay there."""
+    owner = X
+    while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
+        owner = owner.base
+    return is_dask(X) or (_is_large(X) and isinstance(owner, np.memmap))
+
+
+def gathered(values: Any) -> Any:
+    """Return targets or weights on the host, if they are on a device or a cluster."""
+    if is_dask(values):
+        return values.compute()
+    return to_numpy(values) if _on_device(values) else values
+
+
+def validate_training(
+    estimator: BaseEstimator, X: Any, y: Any, **options: Any
+) -> tuple[Array, Any]:
+    """Return checked X where it is, and checked y on the host."""
+    y = gathered(y)
+    if not (is_dask(X) or _on_device(X)):
+        dtype = _dtype(X)
+        return validate_data(
+            estimator, X, y, accept_sparse="csr", dtype=dtype, **options
+        )
+    y = validate_data(estimator, y=y, **options)
+    X = validate_inputs(estimator, X, reset=True)
+    check_consistent_length(range(X.shape[0]), y)
+    return X, y
+
+
+def validate_inputs(estimator: BaseEstimator, X: Any, reset: bool = False) -> Array:
+    """Return checked X. The values of a Dask array are checked as they are read."""
+    if not is_dask(X):
+        dtype = _dtype(X)
+        return validate_data(
+            estimator, X, accept_sparse="csr", dtype=dtype, reset=reset
+        )
+    from sklearn_rkbs._linalg.cluster import by_rows
+
+    rows = by_rows(X)
+    # An empty frame has the names of the columns, and needs no computing.
+    example = X._meta if hasattr(X, "columns") else rows
+    validate_data(estimator, example, skip_check_array=True, reset=reset)
+    return rows.map_blocks(_checked_chunk, meta=np.zeros((0, 0)))
+
+
+def _checked_chunk(chunk: Any) -> Vector:
+    return check_array(chunk, dtype=np.float64, ensure_min_samples=0, input_name="X")
+
+
+def _dtype(X: Any) -> Any:
+    if not _on_device(X):
+        return "numeric" if _is_large(X) else np.float64
+    xp = namespace(X)
+    try:
+        xp.zeros(1, dtype=xp.float64, device=X.device)
+    except (TypeError, ValueError, RuntimeError) as error:  # Each library has its own.
+        raise ValueError(
+            f"The device {X.device} has no float64, which the duality gap needs. Move "
+            "X to the CPU, or to a device that has it."
+        ) from error
+    return xp.float64
+
+
+def streamed(X: Array) -> Array:
+    """Return checked X as a stream, if it is not to be copied."""
+    if not is_dask(X):
+        return ArrayStream.of(X) if _is_large(X) else X
+    from sklearn_rkbs._linalg.cluster import DaskStream
+
+    return DaskStream.of(X)
+
+
+def map_lazily(X: Array, function: Callable[[Array], Vector]) -> Array:
+    """Return a Dask array of the function's results on the chunks of checked X."""
+    from sklearn_rkbs._linalg.cluster import map_chunks
+
+    return map_chunks(X, function)
+
+
+def beside(values: Vector, X: Array) -> Array:
+    """Return host values on X's device. Text, which no device holds, stays."""
+    if not _on_device(X) or values.dtype.kind not in "biuf":
+        return values
+    return namespace(X).asarray(np.array(values, order="C"), device=X.device)
+
+
+def check_same_device(X: Array, fitted: Array, method: str) -> None:
+    """Raise unless X is where a fitted attribute is, as scikit-learn does."""
+    here, there = _place(X), _place(fitted)
+    if here != there:
+        raise ValueError(
+            f"Inputs passed to {method}() must use the same namespace and the same "
+            f"device as those passed to fit(), but got {here} after {there}."
+        )
+
+
+def _place(X: Array) -> str:
+    return f"{namespace(X).__name__} on {X.device}" if _on_device(X) else "NumPy"

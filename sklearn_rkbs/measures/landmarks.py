@@ -1,0 +1,216 @@
+"""Bands of finite rank: each one projected on its sections at a few landmarks."""
+
+import heapq
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.linalg import lapack, solve_triangular
+from sklearn.utils import check_random_state
+
+from sklearn_rkbs._linalg.arrays import (
+    Array,
+    Indices,
+    Vector,
+    dense,
+    like,
+    on_host,
+    take,
+    to_host,
+)
+from sklearn_rkbs._linalg.blocks import spans
+from sklearn_rkbs._linalg.factors import Cholesky, IndefiniteKernelError
+from sklearn_rkbs._linalg.pairwise import kernel_matrix
+from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.sections import SectionMatrix, Sections
+from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, normalised
+from sklearn_rkbs.measures.kernels import Kernel
+
+# A row is spanned once all but this share of its kernel's diagonal is explained.
+_SPANNED = 1e-9
+_LEAST_CANDIDATES = 8192
+
+
+class Landmarks(FeatureMeasure):
+    """Bands, each replaced by its Nystroem projection.
+
+    Band k has the kernel ``K_k(x, Z_k) inv(K_k(Z_k, Z_k)) K_k(Z_k, y)``. Its space is
+    the part of H_k that the sections at the landmarks Z_k span, with the same norm.
+    It is the ``measure_`` of a fit with finitely many landmarks.
+
+    Parameters
+    ----------
+    kernels : sequence of callables
+        As in :class:`Bands`.
+    points : sequence of arrays of shape (n_landmarks, n_features)
+        The landmarks of each band.
+    weights, warp : default=None
+        As in :class:`Bands`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.gaussian_process.kernels import RBF
+    >>> from sklearn_rkbs.measures import Landmarks
+    >>> points = np.array([[0.0], [1.0]])
+    >>> features = Landmarks([RBF()], [points]).features(points)
+    >>> bool(np.allclose(features @ features.T, RBF()(points)))
+    True
+    """
+
+    def __init__(
+        self,
+        kernels: Any,
+        points: Any,
+        weights: ArrayLike | None = None,
+        warp: Any = None,
+    ) -> None:
+        self.kernels = kernels
+        self.points = points
+        self.weights = weights
+        self.warp = warp
+
+    def masses(self) -> Vector:
+        sizes = [np.shape(Z)[0] for Z in self.points]
+        if len(sizes) != len(self.kernels) or not min(sizes, default=0):
+            raise ValueError("Landmarks needs at least one point for each kernel.")
+        return normalised(self.weights, len(self.kernels))
+
+    def features(self, X: Array) -> Array:
+        return self.matrix(X).rows(None)
+
+    def groups(self) -> Indices:
+        sizes = [np.shape(Z)[0] for Z in self.points]
+        return np.repeat(np.arange(len(sizes)), np.array(sizes, dtype=np.intp))
+
+    def select(self, components: Indices) -> "Landmarks":
+        kernels = [self.kernels[k] for k in components]
+        return Landmarks(kernels, [self.points[k] for k in components], None, self.warp)
+
+    def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
+        return SectionMatrix.of(X, self.sections(X), self.triangles())
+
+    def sections(self, X: Array) -> Sections:
+        """Return the kernel sections at the landmarks, for rows that are like X."""
+        bands = Bands(self.kernels, None, self.warp)
+        points = [
+            bands.embed(_points_like(Z, X), np.array([k]))[0][1]
+            for k, Z in enumerate(self.points)
+        ]
+        return Sections(bands.embed, points)
+
+    def triangles(self) -> list[Vector]:
+        """Return the matrix that makes each band's sections orthonormal."""
+        bands, triangles = Bands(self.kernels, None, self.warp), []
+        for k, Z in enumerate(self.points):
+            kernel, A = bands.embed(_points_like(Z, Z), np.array([k]))[0]
+            matrix = kernel_matrix([(1.0, kernel.block, A, A)])
+            # The ridge keeps the features of a repeated or a zero section finite.
+            ridge = 1e-3 * _SPANNED * np.diagonal(matrix) + 1e-300
+            inverse = lapack.dtrtri(Cholesky(matrix, ridge).lower, lower=True)[0]
+            triangles.append(np.triu(inverse.T))
+        return triangles
+
+
+def _points_like(points: Any, X: Array) -> Array:
+    """Return landmarks in the same kind of array as X."""
+    if sparse.issparse(X):
+        return sparse.csr_array(points, dtype=np.float64)
+    return like(dense(points), np.zeros(0) if on_host(X) else X)
+
+
+def choose_landmarks(
+    bands: Bands, X: Array, weights: Vector, count: int, random_state: Any
+) -> Landmarks:
+    """Share at most ``count`` landmarks among the bands, but give each at least one.
+
+    This is a randomly pivoted Cholesky factorisation of each band on a sample of the
+    rows. The next batch of pivots goes to the band whose last batch explained most,
+    so a smooth band, or one of few inputs or little weight, gets few.
+    """
+    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    rows, shares = _candidates(weights, max(_LEAST_CANDIDATES, 3 * count), rng)
+    X = take(X, rows)
+    X = X if on_host(X) else to_host(X)
+    masses = bands.masses()
+    factors = [_PivotedFactor(kernel, A, shares) for kernel, A in bands.embed(X)]
+    queue = [
+        (-masses[k] * factor.extend(1, rng), k) for k, factor in enumerate(factors)
+    ]
+    heapq.heapify(queue)
+    while queue and (left := count - sum(len(f.pivots) for f in factors)) > 0:
+        _, k = heapq.heappop(queue)
+        batch = min(left, len(factors[k].pivots), max(count // 32, 1))
+        if gain := masses[k] * factors[k].extend(batch, rng):
+            heapq.heappush(queue, (-gain, k))
+    points = [take(X, np.array(factor.pivots or [0])) for factor in factors]
+    return Landmarks(bands.kernels, points, masses, bands.warp)
+
+
+def _candidates(
+    weights: Vector, count: int, rng: np.random.Generator
+) -> tuple[Indices, Vector]:
+    """Return a weighted sample of rows, and the weight that each stands for."""
+    if len(weights) <= count:
+        return np.arange(len(weights)), weights
+    priorities = weights / (1 - rng.random(len(weights)))
+    order = np.argpartition(-priorities, count)
+    rows = np.sort(order[:count])
+    return rows, np.maximum(weights[rows], priorities[order[count]])
+
+
+class _PivotedFactor:
+    """A partial Cholesky factor of one kernel at weighted rows."""
+
+    def __init__(self, kernel: Kernel, rows: Array, weights: Vector) -> None:
+        self.matrix = partial(_kernel_matrix, kernel)
+        self.rows, self.weights = rows, weights
+        parts = [take(rows, span) for span in spans(rows.shape[0], 64)]
+        self.diagonal = np.concatenate([np.diag(self.matrix(A, A)) for A in parts])
+        self.residuals = self.diagonal.copy()
+        self.pivots: list[int] = []
+        #: The transposed factor, a batch of pivots at a time.
+        self.batches: list[Vector] = []
+
+    def extend(self, count: int, rng: np.random.Generator) -> float:
+        """Add up to ``count`` pivots, and return the trace that each explained."""
+        if self.residuals.min() < -1e-3 * np.abs(self.diagonal).max():
+            raise IndefiniteKernelError
+        chances = self.weights * self.residuals
+        chances[self.residuals <= 10 * _SPANNED * self.diagonal] = 0
+        count = min(count, np.count_nonzero(chances))
+        if not count:
+            return 0.0
+        keys = chances / rng.exponential(size=len(chances))
+        drawn = np.sort(np.argpartition(-keys, count - 1)[:count])
+        columns = self.matrix(take(self.rows, drawn), self.rows)
+        for batch in self.batches:
+            columns -= batch[:, drawn].T @ batch
+        kept, lower = _independent(columns[:, drawn], _SPANNED * self.diagonal[drawn])
+        batch = solve_triangular(lower, np.eye(len(kept)), lower=True) @ columns[kept]
+        explained = np.einsum("ij,ij->j", batch, batch)
+        self.residuals -= explained
+        self.pivots += drawn[kept].tolist()
+        self.batches.append(batch)
+        # What a pivot explains of its own row says nothing about the unseen rows.
+        explained[drawn] *= 1e-3
+        return float(self.weights @ explained) / max(len(kept), 1)
+
+
+def _kernel_matrix(kernel: Kernel, A: Array, B: Array) -> Vector:
+    return kernel_matrix([(1.0, kernel.block, A, B)])
+
+
+def _independent(matrix: Vector, floors: Vector) -> tuple[list[int], Vector]:
+    """Return the rows that earlier ones do not span, and their Cholesky factor."""
+    kept: list[int] = []
+    lower = np.zeros_like(matrix)
+    for j in range(len(matrix)):
+        column = matrix[j:, j] - lower[j:, :j] @ lower[j, :j]
+        # A pivot that its batch has nearly used up would magnify rounding errors.
+        if column[0] > max(floors[j], 1e-2 * matrix[j, j]):
+            lower[j:, j] = column / column[0] ** 0.5
+            kept.append(j)
+    return kept, lower[np.ix_(kept, kept)]
