@@ -126,7 +126,7 @@ class Curve(Line):
         self.start = segments.standardised(np.exp(self.crowding / 2 + shrinkage))
         self.common_power = Parameter((1,), 0.05, stiffness=4)
         self.powers = Parameter((len(self.start), 1), 0.05, stiffness=16)
-        self.bends = Parameter(self.start.shape, 0.15, 3, reach=0.05, smoothness=8)
+        self.bends = Parameter(self.start.shape, 0.15, 3, reach=0.1, smoothness=8)
         self.parameters = [self.common_power, self.powers, self.bends]
 
     def slopes(self) -> Vector:

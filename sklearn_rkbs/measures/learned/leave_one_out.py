@@ -12,8 +12,8 @@ from sklearn_rkbs.measures.learned.sample import Targets
 
 # The share of the squared loss in the loss for classes; the rest is the log loss.
 _SQUARED_SHARE = 0.4
-_OUTLIER = 5.0
-_ROUNDS = 3
+# An error beyond this many typical ones marks an outlier.
+_OUTLIER = 8.0
 
 
 def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
@@ -53,7 +53,7 @@ def _without_outliers(inverse: Vector, y: Vector) -> Vector:
     """Move wild targets towards what the other rows predict for them."""
     diagonal = inverse.diagonal()[:, None]
     cleaned = y
-    for _ in range(_ROUNDS):
+    for _ in range(3):
         errors = inverse @ cleaned / diagonal + (y - cleaned)
         bound = _OUTLIER * _typical(errors)
         cleaned = y - errors + np.clip(errors, -bound, bound)

@@ -48,11 +48,11 @@ class Band:
         self.first_scale, self.first_weight = scale, weight
         self.log_weight = Parameter((1,), 0.22)
         self.log_scale = Parameter((1,), 0.075, stiffness=1)
-        self.log_scales = Parameter((width,), 0.15, stiffness=16, reach=0.05)
+        self.log_scales = Parameter((width,), 0.15, stiffness=16, reach=0.4)
         self.parameters = [self.log_weight, self.log_scale, self.log_scales]
         self.mixing = None
         if mixed:
-            self.mixing = Parameter((width, width), 0.03, 600, reach=0.025 / width)
+            self.mixing = Parameter((width, width), 0.03, 600, reach=0.1 / width)
             self.parameters.append(self.mixing)
 
     def weight(self) -> float:
@@ -109,7 +109,7 @@ class Mixture:
         self.curves = [Curve(self.segments), Curve(self.segments), Line(self.segments)]
         rough, smooth, line = self.curves
         width = len(self.columns)
-        relevance = Parameter((width,), 0.15, stiffness=6, reach=0.05)
+        relevance = Parameter((width,), 0.15, stiffness=4, reach=0.3)
         # These scales put two rows at a distance of about 1.
         deviations = spread(self.segments.commonest)
         city_block = 1 / np.sum(deviations**2)
@@ -123,11 +123,9 @@ class Mixture:
             Band(Linear, line, relevance, euclidean, weight=0.4),
         ]
         self.log_noise = Parameter((1,), 0.22)
-        self.parameters = [relevance, self.log_noise] + [
-            parameter
-            for part in (*self.curves, *self.bands)
-            for parameter in part.parameters
-        ]
+        self.parameters = [relevance, self.log_noise]
+        self.parameters += [p for curve in self.curves for p in curve.parameters]
+        self.parameters += [p for band in self.bands for p in band.parameters]
 
     def learn(self, rng: np.random.Generator) -> None:
         """Descend the leave-one-out loss of small random batches of the rows."""
@@ -178,4 +176,5 @@ def _schedule(size: int) -> tuple[int, int]:
     """Return the rows in a batch and the number of steps."""
     if size > 3000:
         return 512, min(size // 60, 150)
-    return min(size, 384), min(size // 3, 50)
+    # Steps on all the rows would fit their noise too closely; halves do not.
+    return min(size, max(size // 2, 32), 384), min(size // 3, 50)

@@ -45,8 +45,8 @@ def varying(X: Vector) -> Indices:
 
 def _indicators(y: Vector) -> Array | None:
     """Return y as one-hot booleans if it holds classes, as two values do."""
-    high = y == y.max(axis=0)
-    if y.shape[1] == 0 or not (high | (y == y.min(axis=0))).all():
+    high = y > y.min(axis=0)
+    if y.shape[1] == 0 or (high & (y < y.max(axis=0))).any():
         return None
     if y.shape[1] == 1:
         return np.hstack([~high, high])
