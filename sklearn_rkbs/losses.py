@@ -5,14 +5,15 @@ subgradient, so a_j > 0 asks for a larger z_j.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, xlogy
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.arrays import Vector
 
 __all__ = [
     "BoxLoss",
@@ -32,6 +33,9 @@ REGRESSION_LOSSES = (
     "power",
 )
 CLASSIFICATION_LOSSES = ("hinge", "squared_hinge", "log_loss", "exponential")
+
+#: An orthogonal matrix with an axis in each row, and a curvature for each axis.
+Axes: TypeAlias = tuple[sparse.csr_array, Vector]
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,10 @@ class Loss(ABC):
 
         That a minimises h(a) + a.z + sum_j smoothing_j (a_j - anchor_j)^2 / 2.
         """
+
+    def axes(self, z: Vector, anchor: Vector, smoothing: Vector | float) -> Axes | None:
+        """Return the axes of a curvature that is not diagonal, and its size on each."""
+        return None
 
     def gap(self, z: Vector, a: Vector) -> float:
         """Return how far a is from being minus a subgradient at z."""
@@ -228,111 +236,6 @@ class ExponentialLoss(_MarginLoss):
     ) -> tuple[Vector, Vector]:
         size = self.weights * np.exp(np.minimum(-self.targets * z, 200))
         return self.targets * size, size
-
-
-@dataclass(frozen=True)
-class StackedLoss(Loss):
-    """A sum of losses, each on its own rows."""
-
-    parts: tuple[tuple[Indices, Loss], ...]
-
-    @classmethod
-    def of(cls, parts: Sequence[tuple[Indices, Loss]]) -> "StackedLoss":
-        """Return the sum. Between them the parts must hold each row once."""
-        order = np.argsort(np.concatenate([rows for rows, _ in parts]))
-        targets = np.concatenate([loss.targets for _, loss in parts])
-        weights = np.concatenate([loss.weights for _, loss in parts])
-        return cls(targets[order], weights[order], tuple(parts))
-
-    @property
-    def smooth(self) -> bool:
-        return all(loss.smooth for _, loss in self.parts)
-
-    def value(self, z: Vector) -> float:
-        return sum(loss.value(z[rows]) for rows, loss in self.parts)
-
-    def conjugate(self, a: Vector) -> float:
-        return sum(loss.conjugate(a[rows]) for rows, loss in self.parts)
-
-    def project(self, a: Vector) -> Vector:
-        out = np.empty_like(a)
-        for rows, loss in self.parts:
-            out[rows] = loss.project(a[rows])
-        return out
-
-    def response(
-        self, z: Vector, anchor: Vector, smoothing: Vector | float
-    ) -> tuple[Vector, Vector]:
-        a, curvature = np.empty_like(z), np.empty_like(z)
-        for rows, loss in self.parts:
-            width = 0.0 if loss.smooth else np.broadcast_to(smoothing, z.shape)[rows]
-            a[rows], curvature[rows] = loss.response(z[rows], anchor[rows], width)
-        return a, curvature
-
-
-@dataclass(frozen=True)
-class ShiftedLoss(Loss):
-    """``loss(z + shift)``."""
-
-    loss: Loss
-    shift: Vector
-
-    @property
-    def smooth(self) -> bool:
-        return self.loss.smooth
-
-    def value(self, z: Vector) -> float:
-        return self.loss.value(z + self.shift)
-
-    def conjugate(self, a: Vector) -> float:
-        return self.loss.conjugate(a) + float(a @ self.shift)
-
-    def project(self, a: Vector) -> Vector:
-        return self.loss.project(a)
-
-    def response(
-        self, z: Vector, anchor: Vector, smoothing: Vector | float
-    ) -> tuple[Vector, Vector]:
-        return self.loss.response(z + self.shift, anchor, smoothing)
-
-
-@dataclass(frozen=True)
-class ModulusLoss(Loss):
-    """A loss of the moduli of complex errors, with real parts before imaginary ones."""
-
-    #: An even loss whose targets are 0.
-    radial: Loss
-
-    @property
-    def smooth(self) -> bool:
-        return self.radial.smooth
-
-    def value(self, z: Vector) -> float:
-        return self.radial.value(_polar(self.targets - z)[0])
-
-    def conjugate(self, a: Vector) -> float:
-        return self.radial.conjugate(_polar(a)[0]) - float(a @ self.targets)
-
-    def project(self, a: Vector) -> Vector:
-        sizes, phases = _polar(a)
-        return (self.radial.project(sizes) * phases).ravel()
-
-    def response(
-        self, z: Vector, anchor: Vector, smoothing: Vector | float
-    ) -> tuple[Vector, Vector]:
-        errors, phases = _polar(self.targets - z + smoothing * anchor)
-        width = np.broadcast_to(smoothing, z.shape)[: len(errors)]
-        sizes, along = self.radial.response(-errors, np.zeros_like(errors), width)
-        across = np.divide(sizes, errors, out=along.copy(), where=errors > 0)
-        # The diagonal of a curvature whose axes lie along and across the error.
-        return (sizes * phases).ravel(), (across + (along - across) * phases**2).ravel()
-
-
-def _polar(stacked: Vector) -> tuple[Vector, Vector]:
-    """Return the moduli, and the cosines above the sines of the phases."""
-    pairs = stacked.reshape(2, -1)
-    sizes = np.hypot(*pairs)
-    return sizes, pairs / np.where(sizes > 0, sizes, 1)
 
 
 def make_loss(

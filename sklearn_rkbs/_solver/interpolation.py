@@ -1,8 +1,7 @@
 """Interpolation of least norm, and exact rows among noisy ones, as an exact penalty.
 
 With a penalty of ``price * |error|`` on each row, the minimiser interpolates as soon
-as the price exceeds every multiplier. Rows whose multipliers follow the price
-however high it goes are the ones that contradict each other.
+as the price exceeds every multiplier. If no price does, the rows contradict each other.
 """
 
 from collections.abc import Callable
@@ -11,6 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.systems import SaddleSystem, SystemSolver
 from sklearn_rkbs._solver import dual, path
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
@@ -37,9 +38,7 @@ class ConflictError(ValueError):
 
 def typical_diagonal(problem: Problem) -> float:
     """Return about the squared norm of one observation."""
-    zeros = np.zeros(len(problem.loss.targets))
-    element = problem.space.element(zeros, problem.space.lift(zeros))
-    return element.curvature(False).mean_diagonal or 1.0
+    return _first_gram(problem).mean_diagonal or 1.0
 
 
 def interpolate(problem: Problem, options: Options) -> Solution:
@@ -55,7 +54,8 @@ def interpolate(problem: Problem, options: Options) -> Solution:
         )
 
     price = 1e2 * _spread(problem) / typical_diagonal(problem)
-    return replace(_raise_price(solve, price, np.arange(len(targets))), alpha=0.0)
+    solution = _raise_price(problem, solve, price, np.arange(len(targets)))
+    return replace(solution, alpha=0.0)
 
 
 def constrain(
@@ -81,7 +81,12 @@ def constrain(
     pulls = _pulls(problem, spread)
     pulls[exact] = 0
     price = 10 * (np.linalg.norm(pulls) + np.nan_to_num(penalty, posinf=0.0))
-    return _raise_price(solve, float(price) or 1.0, exact)
+    return _raise_price(problem, solve, float(price) or 1.0, exact)
+
+
+def _first_gram(problem: Problem) -> Gram:
+    zeros = np.zeros(len(problem.loss.targets))
+    return problem.space.element(zeros, problem.space.lift(zeros)).curvature(False)
 
 
 def _spread(problem: Problem) -> float:
@@ -97,15 +102,32 @@ def _pulls(problem: Problem, spread: float) -> Vector:
 
 
 def _raise_price(
-    solve: Callable[[float, Iterate | None], Solution], price: float, exact: Indices
+    problem: Problem,
+    solve: Callable[[float, Iterate | None], Solution],
+    price: float,
+    exact: Indices,
 ) -> Solution:
-    start, n_iter = None, 0
+    targets, start, n_iter = problem.loss.targets[exact], None, 0
     for _ in range(6):
         solution = solve(price, start)
         start, n_iter = solution.point, n_iter + solution.n_iter
-        shares = np.abs(start.a[exact]) / price
-        if shares.max() <= 0.5 or solution.status == "max_iter":
+        z = start.factor * start.element.values + problem.design @ start.offsets
+        errors = np.abs(z[exact] - targets).sum() - 1e-13 * np.abs(targets).sum()
+        # At twice every multiplier, errors cost at most twice the gap.
+        met = price * errors <= 2 * solution.gap + 1e-12 * solution.objective
+        if solution.status == "max_iter" or (
+            met and np.abs(start.a[exact]).max() <= 0.5 * price
+        ):
             return replace(solution, n_iter=n_iter)
         price *= 100
-    # Rows that agree with each other share the price of opposing another.
-    raise ConflictError(exact[shares > 0.01])
+    raise ConflictError(_conflicts(problem, exact))
+
+
+def _conflicts(problem: Problem, exact: Indices) -> Indices:
+    """Return the rows that a least-squares fit of the exact rows misses most."""
+    gram, design = _first_gram(problem), problem.design[exact]
+    ridge = np.full(len(exact), 1e-11 * len(exact) * (gram.mean_diagonal or 1.0))
+    targets, balance = problem.loss.targets[exact], np.zeros(design.shape[1])
+    system = SaddleSystem(gram, exact, ridge, design, targets, balance)
+    errors = np.abs(SystemSolver().solve(system, 1e-9)[0])
+    return exact[errors >= 3e-3 * errors.max()]

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -25,6 +26,12 @@ from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
 
 # How many points each round adds in the search for the norm of a sum.
 _ROUNDS = (32, 64, 128, 256, 512)
+
+
+class _Checked(Precomputed):
+    """A matrix that is known to be positive semidefinite, up to rounding."""
+
+    definite = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +67,9 @@ class BandFrame(Frame):
         groups = [source for source in sources if isinstance(source, Functionals)]
         self.check_size(groups, sum(map(len, groups)) * len(self.kernels))
         bands = [self._band(kernel, groups) for kernel in self.kernels]
-        doubtful = [
-            b for b, k in zip(bands, self.kernels, strict=True) if not k.definite
-        ]
-        if doubtful:
-            BandComponents(doubtful).check_definite()
+        for kernel, (band, rows) in zip(self.kernels, bands, strict=True):
+            if not kernel.definite:
+                BandComponents([(Precomputed(band.matrix), rows)]).check_definite()
 
         def record(a: Vector, element: Element) -> Series:
             assert isinstance(element, SampledElement)
@@ -86,12 +91,12 @@ class BandFrame(Frame):
                 written_out += least.by_group(coef[0] * least.dual_coef.conj())
         return super().represent(written_out)
 
-    def _band(self, kernel: Kernel, groups: list[Functionals]) -> tuple[Kernel, Array]:
+    def _band(self, kernel: Kernel, groups: list[Functionals]) -> tuple[Any, Array]:
         def rows(X: Vector, U: Vector | None) -> Vector:
             return observe(groups, partial(self.cross, kernel, Y=X, V=U)).T
 
         matrix = self.split_matrix(observe(groups, rows))
-        return Precomputed(matrix), np.arange(len(matrix), dtype=np.float64)[:, None]
+        return _Checked(matrix), np.arange(len(matrix), dtype=np.float64)[:, None]
 
 
 class BandSeries(Series):
@@ -138,8 +143,10 @@ class BandSeries(Series):
         return self._mapped(self.frame.complexified(), 1 + 0j)
 
     def plus(self, other: "BandSeries") -> "BandSeries":
-        coef = np.vstack([self.coef, other.coef])
-        return BandSeries(self.frame, self.groups + other.groups, coef)
+        merged: dict[Functionals, Array] = {}
+        for group, coef in self.by_group(self.coef) + other.by_group(other.coef):
+            merged[group] = merged.get(group, 0) + coef
+        return BandSeries(self.frame, list(merged), np.vstack(list(merged.values())))
 
     def semi_inner(self, other: "BandSeries") -> complex:
         return np.vdot(other.least.dual_coef, observe(other.least.groups, self.probe))
@@ -184,7 +191,7 @@ class BandSeries(Series):
                 break
         if growth > 1e-3:
             warnings.warn(
-                "The norm of this sum of functions on bands is a lower bound that still "
+                "The norm of this sum on bands is a lower bound that still "
                 f"rose by {growth:.1%} in the last round. With nodes it is exact.",
                 ConvergenceWarning,
                 stacklevel=2,

@@ -147,8 +147,8 @@ class FourierSpace(FunctionSpace):
             choice.name == "sinc" and choice.gamma is None
         ):
             raise ValueError(
-                f"A space has no data, which kernel={choice.name!r} needs. Give a fixed "
-                'kernel, "sinc" with its gamma, or the measure_ of a fitted estimator.'
+                f"A space has no data, which kernel={choice.name!r} needs. Give a "
+                'fixed kernel, "sinc" with its gamma, or an estimator\'s measure_.'
             )
         polynomial = choice.name in ("poly", "polynomial")
         for name, idle in [

@@ -19,7 +19,7 @@ from sklearn_rkbs.measures.discrete import FeatureMeasure, Nodes
 from sklearn_rkbs.spaces.components import FeatureComponents
 from sklearn_rkbs.spaces.functions import Series
 from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
-from sklearn_rkbs.spaces.weighting import power_mean
+from sklearn_rkbs.spaces.weighting import Fixed, power_mean
 
 #: Observations, or a series g for the one functional [., g].
 Sources: TypeAlias = Sequence[Functionals | Series]
@@ -67,7 +67,7 @@ class Frame(ABC):
         size = count * width * (32 if self.is_complex else 8)
         if size > _MOST_BYTES:
             raise ValueError(
-                f"{count} observations would take {size / 2**30:.0f} GiB in this space, "
+                f"{count} observations would take {size / 2**30:.0f} GiB here, "
                 "and the limit is 4. Use fewer, or for values alone an estimator."
             )
 
@@ -80,8 +80,7 @@ def exact_element(space: Space, a: Vector) -> Element:
         # Any weights on the largest components would do: keep the measure's own.
         sampled, squares = element.space, element.squares
         eta = sampled.weights * (squares >= (1 - 1e-9) * squares.max())
-        space = SampledSpace.of(sampled.components, sampled.weights, 1, eta)
-        return space.element(a, lifted)
+        return replace(sampled, weighting=Fixed(eta / eta.sum())).element(a, lifted)
     while (closer := element.sharpened()) is not None:
         element = closer.element(a, lifted)
     return element
@@ -178,9 +177,9 @@ class FeatureSeries(Series):
             return FeatureSeries(frame, self.coef + 0j)
         if not frame.symmetric:
             raise ValueError(
-                "Over the complex numbers given Nodes are signed frequencies, so a real "
-                "function of them lies in another space. Make every function complex: "
-                "cast its targets, or pass dtype=complex."
+                "Over the complex numbers given Nodes are signed frequencies, so a "
+                "real function of them lies in another space. Make every function "
+                "complex: cast its targets, or pass dtype=complex."
             )
         half = [0.5, -0.5j] @ self.coef.reshape(2, -1)
         return FeatureSeries(frame, np.concatenate([half, half.conj()]))

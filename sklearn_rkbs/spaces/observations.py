@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_rkbs._callable_loss import CallableLoss
 from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._composite_losses import ModulusLoss, ShiftedLoss, StackedLoss
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs.functionals import Functionals, as_groups
 from sklearn_rkbs.losses import (
@@ -14,9 +15,6 @@ from sklearn_rkbs.losses import (
     REGRESSION_LOSSES,
     BoxLoss,
     Loss,
-    ModulusLoss,
-    ShiftedLoss,
-    StackedLoss,
     make_loss,
 )
 

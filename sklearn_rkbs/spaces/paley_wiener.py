@@ -65,7 +65,7 @@ class PaleyWienerSpace(FunctionSpace):
         """Return the discretized space, which has one input."""
         if n_features != 1:
             raise ValueError(
-                f"A Paley-Wiener function has one input, but the points have {n_features}."
+                f"A Paley-Wiener function has one input, but X has {n_features}."
             )
         if self.p == 2:
             exact = FourierSpace("sinc", 2, gamma=self.tau, mass=self.tau / np.pi)

@@ -1,4 +1,4 @@
-"""Finite Shannon series under the L^p norm, as functions and as the solver sees them."""
+"""Finite Shannon series under the L^p norm, and what the solver sees of them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
