@@ -1,36 +1,69 @@
-"""The values that ``"auto"`` stands for: the measure, epsilon and the strength."""
+"""The epsilon and the strength that ``"auto"`` stands for.
 
-from dataclasses import dataclass
+A ridge fit of a few rows, the pilot, gives a strength and the size of the noise.
+Averaged over that noise, any loss is about ``curvature * e^2``, so ``curvature``
+times the ridge's strength smooths as much as the ridge does.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
-from sklearn_rkbs._linalg.arrays import Vector
+import numpy as np
+from scipy import special
+
+from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs.estimators.learning import Learned, is_robust, learn_measure
+from sklearn_rkbs.estimators.pilot import Pilot, Spectrum, hilbert_gram, standardized
 from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.subsample import Subsample, choose_rows
+from sklearn_rkbs.estimators.subsample import Subsample, choose_rows, largest_classes
 from sklearn_rkbs.estimators.tasks import LossChoice
-from sklearn_rkbs.measures.discrete import DiscreteMeasure
-from sklearn_rkbs.measures.learned import LearnedMeasure
+from sklearn_rkbs.estimators.walks import Walk, honest_quantile, least_error
+from sklearn_rkbs.measures.discrete import DiscreteMeasure, Inputs
+from sklearn_rkbs.measures.kernels import Polynomial
+from sklearn_rkbs.spaces.sample import Sample
 
-_LEARNING_ROWS = 30_000
+__all__ = ["Automatic", "learn_measure"]
+
+# The pilot takes 10 sqrt(n) rows within these limits; a walk takes a fixed number.
+_FEWEST_ROWS, _MOST_ROWS, _WALKED_ROWS = 160, 1200, 300
+_RUN = 8
+# Widths, in standard deviations of the noise.
+_WIDTHS = {"epsilon_insensitive": 0.4, "huber": 1.345}
+# Half the second derivative at a margin of 0; the hinge's is that of C = 1 / ridge.
+_MARGIN_CURVATURES = {
+    "hinge": 0.5,
+    "squared_hinge": 1.0,
+    "log_loss": 0.125,
+    "exponential": 0.5,
+}
 
 
 @dataclass(frozen=True)
-class Learned:
-    """The bands that were fitted to the training rows, and the ridge that suits them."""
+class _Trial:
+    """The measure at a few rows."""
 
-    bands_: DiscreteMeasure
-    noise_: float
+    part: Subsample
+    sample: Sample
+    spectrum: Spectrum
 
 
-def learn_measure(
-    rows: TrainingRows, loss: LossChoice, random_state: Any = 0
-) -> Learned:
-    """Return the fitted measure that ``kernel="auto"`` stands for."""
-    labels = rows.y[:, 0] if loss.classifies else None
-    chosen = choose_rows(len(rows.y), _LEARNING_ROWS, labels)
-    part = Subsample.of(rows, chosen, loss.classifies)
-    learned = LearnedMeasure(random_state).fit(part.X, part.y, part.weights)
-    return Learned(learned.bands_, learned.noise_ * part.unit)
+@dataclass(frozen=True)
+class _Target:
+    """One column of targets at the rows of a trial, and its pilot."""
+
+    trial: _Trial
+    #: In units of ``scale``; without outliers if the loss is robust.
+    y: Vector
+    scale: float
+    pilot: Pilot
+    #: The number of rows that the trial stands for.
+    size: int
+
+    @property
+    def noise(self) -> float:
+        """The pilot's noise, kept positive where the fit is exact."""
+        return max(self.pilot.noise, 1e-4)
 
 
 @dataclass(frozen=True)
@@ -44,16 +77,163 @@ class Automatic:
     p: float
     fit_intercept: bool
     #: What ``learn_measure`` returned, if the measure was learned from these rows.
-    learned: Any = None
+    learned: Learned | None = None
+    _trials: dict[bytes, _Trial] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def epsilons(self) -> list[float]:
         """The width of the loss for each target, given or chosen; 0 if it has none."""
-        epsilon = 0.1 if self.loss.epsilon == "auto" else float(self.loss.epsilon)
-        return [epsilon if self.loss.has_width else 0.0] * self.rows.y.shape[1]
+        if not self.loss.has_width:
+            return [0.0] * self.rows.y.shape[1]
+        if self.loss.epsilon != "auto":
+            return [float(self.loss.epsilon)] * self.rows.y.shape[1]
+        return [_WIDTHS[self.loss.name] * t.noise * t.scale for t in self._targets]
 
     @cached_property
     def strengths(self) -> list[float]:
         """The alpha of phi(t) = t^2 for each target, or for all pairs of classes."""
-        ridge = self.learned.noise_ if self.learned else 1.0
-        return [ridge / 2 if self.loss.classifies else ridge] * self.rows.y.shape[1]
+        if self.loss.classifies:
+            return [self._class_ridge() * _MARGIN_CURVATURES[self.loss.name]]
+        if self.loss.squared and self._known_ridge:
+            return [self._known_ridge]
+        return list(map(self._regression_strength, self._targets, self.epsilons))
+
+    @property
+    def _known_ridge(self) -> float | None:
+        # Leave-one-out errors flatter a measure that was fitted to the same rows.
+        single = self.rows.y.shape[1] == 1
+        return self.learned.noise_ if self.learned and single else None
+
+    @property
+    def _walks(self) -> bool:
+        """Whether p may move the best strength far from that of p = 2."""
+        if self.learned or len(self.measure.masses()) == 1:
+            return False
+        return abs(1 / self.p - 0.5) > (0.17 if self.loss.classifies else 0.1)
+
+    def _class_ridge(self) -> float:
+        """Return the ridge strength that suits the labels as -1 and 1."""
+        labels = self.rows.y[:, 0]
+        if self._known_ridge:  # Its kernel has a variance of about 1.
+            floor = _least_label_noise(len(labels)) * self.rows.weights.mean()
+            return max(self._known_ridge, float(floor))
+        count = self._row_count(len(labels))
+        # A walk needs a single column of targets, so it takes two classes.
+        rows = largest_classes(labels, 0 if self._walks else count)
+        chosen = rows[choose_rows(len(rows), count, labels[rows], _RUN)]
+        trial = self._trial(self.rows, chosen)
+        y = trial.part.y[:, :1] if trial.part.y.shape[1] == 2 else trial.part.y
+        return self._pilot(trial, 2 * y - 1, len(rows)).strength * trial.part.unit
+
+    @cached_property
+    def _targets(self) -> list[_Target]:
+        return [self._target(column) for column in range(self.rows.y.shape[1])]
+
+    def _target(self, column: int) -> _Target:
+        rows, origins = _single_target(self.rows, column)
+        chosen = choose_rows(len(origins), self._row_count(len(origins)), run=_RUN)
+        trial = self._trial(rows, chosen, origins)
+        y, _, scale = standardized(
+            rows.y[chosen, 0], trial.part.weights, self.fit_intercept
+        )
+        if is_robust(self.loss):
+            y = trial.spectrum.without_outliers(y)
+        size = len(origins)
+        return _Target(trial, y[:, 0], scale, self._pilot(trial, y, size), size)
+
+    def _row_count(self, size: int) -> int:
+        if self._walks:
+            return _WALKED_ROWS
+        return min(max(int(10 * size**0.5), _FEWEST_ROWS), _MOST_ROWS)
+
+    def _trial(
+        self, rows: TrainingRows, chosen: Indices, origins: Indices | None = None
+    ) -> _Trial:
+        """Return the trial at some rows; targets on the same inputs share one."""
+        key = rows.inputs[chosen].tobytes() + rows.weights[chosen].tobytes()
+        if key not in self._trials:
+            part = Subsample.of(rows, chosen, self.loss.classifies, origins)
+            sample = Sample(self.measure, part.X, self.center)
+            spectrum = Spectrum(
+                hilbert_gram(sample), part.weights, self.fit_intercept, self._limits()
+            )
+            self._trials[key] = _Trial(part, sample, spectrum)
+        return self._trials[key]
+
+    def _limits(self) -> tuple[float, float]:
+        """Return the range of the ridge, in multiples of the kernel's variance."""
+        least, most = 1e-6, 1e3
+        if self.loss.classifies:  # A strong ridge leaves the hinge only the majority.
+            least, most = _least_label_noise(len(self.rows.y)), 3.0
+        kernels = getattr(self.measure, "kernels", [])
+        if isinstance(self.measure, Inputs) or any(
+            isinstance(kernel, Polynomial) for kernel in kernels
+        ):  # Their variance may be that of one input with large units.
+            least *= 1e-5
+        return least, most
+
+    def _pilot(self, trial: _Trial, y: Vector, size: int) -> Pilot:
+        """Return the pilot for ``size`` rows, of which the trial has a few."""
+        spectrum, p = trial.spectrum, self.p
+        # Spread evenly over weights that sum to W, the squared norm has W^(2/p - 1).
+        shift = float(trial.sample.masses.sum()) ** (1 - 2 / p)
+        if self._walks and spectrum.informative and len(y) >= 20 and np.ptp(y) > 0:
+            least, weights = shift * spectrum.least, spectrum.weights
+            pilot = least_error(
+                trial.sample, p, self.fit_intercept, y[:, 0], weights, least
+            )
+            # At p = 1 the strength must outgrow the noise, which adds up as sqrt(n).
+            shift = (size / (0.75 * len(y))) ** max(1 / p - 0.5, 0)
+        else:
+            known = self._known_ridge
+            pilot = spectrum.fit(y, known and known / trial.part.unit)
+        return Pilot(pilot.strength * shift, pilot.noise)
+
+    def _regression_strength(self, target: _Target, epsilon: float) -> float:
+        loss, trial = self.loss, target.trial
+        curvature = _curvature(loss, target.noise, epsilon / target.scale)
+        strength = target.pilot.strength * curvature
+        if loss.name == "quantile" and abs(loss.quantile - 0.5) > 0.05:
+            bound = loss.bind(target.y, trial.spectrum.weights)
+            walk = Walk(trial.sample, self.p, self.fit_intercept, bound)
+            needed = honest_quantile(walk, loss.quantile, strength)
+            # A fit of more rows passes through a smaller share of them.
+            strength = max(strength, needed * (len(target.y) / target.size) ** 0.4)
+        return strength * trial.part.unit * target.scale ** (_degree(loss) - 2)
+
+
+def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indices]:
+    """Return the rows as a fit of one column would merge them, and where each was."""
+    y, origins = rows.y[:, [column]], np.arange(len(rows.y))
+    if rows.y.shape[1] == 1 or rows.inputs[-1] == origins[-1]:
+        return replace(rows, y=y), origins
+    merged = TrainingRows.merge(rows.inputs[:, None].astype(float), y, rows.weights)
+    return replace(merged, X=rows.X), np.searchsorted(rows.inputs, merged.inputs)
+
+
+def _least_label_noise(size: int) -> float:
+    """Return the ridge below which a sample of this size cannot show labels pure."""
+    return min(max(3 / size, 1e-3), 0.1)
+
+
+def _degree(loss: LossChoice) -> float:
+    """Return the power of the targets' unit that the loss has."""
+    return {"squared_error": 2, "huber": 2, "power": loss.power}.get(loss.name, 1)
+
+
+def _curvature(loss: LossChoice, noise: float, epsilon: float) -> float:
+    """Return half the mean second derivative of the loss under Gaussian noise."""
+    if loss.name == "huber":
+        return math.erf(epsilon / noise / 2**0.5)
+    if loss.name == "quantile":
+        return _density(special.ndtri(loss.quantile)) / (2 * noise)
+    if loss.name == "epsilon_insensitive":  # A wide tube makes errors of its own size.
+        noise = max(noise, epsilon)
+        return _density(epsilon / noise) / noise
+    k = _degree(loss)
+    moment = 2 ** (k / 2) * math.gamma((k + 1) / 2) / math.pi**0.5
+    return k / 2 * moment * noise ** (k - 2)
+
+
+def _density(z: float) -> float:
+    return math.exp(-z * z / 2) / (2 * math.pi) ** 0.5

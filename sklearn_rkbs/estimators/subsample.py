@@ -24,9 +24,16 @@ class Subsample:
     unit: float
 
     @classmethod
-    def of(cls, rows: TrainingRows, chosen: Indices, classes: bool) -> "Subsample":
-        """Return the chosen rows."""
-        X, y, weights = take(rows.X, chosen), rows.y[chosen], rows.weights[chosen]
+    def of(
+        cls,
+        rows: TrainingRows,
+        chosen: Indices,
+        classes: bool,
+        origins: Indices | None = None,
+    ) -> "Subsample":
+        """Return the chosen rows. ``origins`` says where in ``rows.X`` each row is."""
+        X = take(rows.X, chosen if origins is None else origins[chosen])
+        y, weights = rows.y[chosen], rows.weights[chosen]
         if classes:
             y = (y == np.unique(y)).astype(np.float64)
         unit = float(weights.mean())

@@ -1,0 +1,95 @@
+"""What ``kernel="auto"`` learns its measure from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Vector, take
+from sklearn_rkbs.estimators.pilot import (
+    OUTLYING,
+    Spectrum,
+    hilbert_gram,
+    standardized,
+    typical_size,
+)
+from sklearn_rkbs.estimators.rows import TrainingRows
+from sklearn_rkbs.estimators.subsample import Subsample, choose_rows
+from sklearn_rkbs.estimators.tasks import LossChoice
+from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.learned import LearnedMeasure
+from sklearn_rkbs.spaces.sample import Sample
+
+_LEARNING_ROWS = 30_000
+_SCREENED_ROWS = 400
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Bands that were fitted to the training rows, and the ridge that suits them."""
+
+    bands_: Bands
+    noise_: float
+
+
+def learn_measure(
+    rows: TrainingRows, loss: LossChoice, random_state: Any = 0
+) -> Learned:
+    """Return the measure; for a robust loss, one that gross outliers did not shape."""
+    labels = rows.y[:, 0] if loss.classifies else None
+    chosen = choose_rows(len(rows.y), _LEARNING_ROWS, labels)
+    part = Subsample.of(rows, chosen, loss.classifies)
+    learned = _learn(part, random_state)
+    if is_robust(loss) and (cleaned := _screen(part, learned.bands_)) is not None:
+        return _learn(cleaned, random_state)
+    return learned
+
+
+def is_robust(loss: LossChoice) -> bool:
+    """Tell whether this is a regression loss that grows more slowly than a square."""
+    return not (
+        loss.classifies or loss.squared or (loss.name == "power" and loss.power > 2)
+    )
+
+
+def _learn(part: Subsample, random_state: Any) -> Learned:
+    learned = LearnedMeasure(random_state).fit(part.X, part.y, part.weights)
+    return Learned(learned.bands_, learned.noise_ * part.unit)
+
+
+def _screen(part: Subsample, bands: Bands) -> Subsample | None:
+    """Return the rows less their gross outliers; None if those do not dominate."""
+    size = len(part.y)
+    count = -(-size // _SCREENED_ROWS)
+    y, errors, gross = (
+        part.y.copy(),
+        np.zeros(part.y.shape),
+        np.zeros(part.y.shape, bool),
+    )
+    for block in range(count):
+        rows = np.arange(block, size, count)
+        gram = hilbert_gram(Sample(bands, take(part.X, rows), None))
+        spectrum = Spectrum(gram, part.weights[rows], True, (1e-4, 1e3))
+        for column, targets in enumerate(part.y[rows].T):
+            at = rows, column
+            y[at], errors[at], gross[at] = _screen_column(spectrum, targets)
+        # A few blocks are enough to decide.
+        if block == min(count - 1, 3):
+            energy = part.weights[:, None] * errors**2
+            if not ((energy * gross).sum(axis=0) > (energy * ~gross).sum(axis=0)).any():
+                return None
+    weights = part.weights * (1 - gross.mean(axis=1))
+    kept = np.flatnonzero(weights)
+    return replace(part, X=take(part.X, kept), y=y[kept], weights=weights[kept])
+
+
+def _screen_column(
+    spectrum: Spectrum, targets: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Return repaired targets, the standardized errors, and which of them are gross."""
+    y, center, scale = standardized(targets, spectrum.weights, True)
+    predicted = spectrum.predict(spectrum.without_outliers(y))[:, 0]
+    errors = y[:, 0] - predicted
+    # An error is gross only if it is also as large as the spread of the targets.
+    gross = np.abs(errors) > max(OUTLYING * typical_size(errors, spectrum.weights), 1)
+    return np.where(gross, center + scale * predicted, targets), errors, gross
