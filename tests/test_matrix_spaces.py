@@ -4,21 +4,28 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_rkbs.matrix.observations import Entries, Products
+from sklearn_rkbs.matrix.observations import Entries
 from sklearn_rkbs.matrix.schatten import schatten_space
 from sklearn_rkbs.matrix.semidefinite import SemidefiniteSpace
+from sklearn_rkbs.matrix.triplets import Triplets
 from sklearn_rkbs.matrix.two_sided import TwoSidedSpace
 
 
 def products(d, k, size=25):
     rng = np.random.default_rng(0)
-    return Products(rng.normal(size=(size, d)), rng.normal(size=(size, k)))
+    left, right = rng.normal(size=(size, d)), rng.normal(size=(size, k))
+    return Entries(left, right, np.arange(size), np.arange(size), (size, size))
+
+
+def triplets(size=25):
+    rng = np.random.default_rng(0)
+    return Triplets(rng.normal(size=(12, 5)) / 2, rng.integers(12, size=(size, 3)))
 
 
 POWERS = [1, 1.001, 1.1, 1.5, 2, 3, 100]
 SPACES = [
     *(schatten_space(products(*shape), p) for p in POWERS for shape in [(6, 4), (3, 7)]),
-    *(SemidefiniteSpace(products(5, 5), p) for p in POWERS),
+    *(SemidefiniteSpace(triplets(), p) for p in POWERS),
     TwoSidedSpace(products(3, 4), np.array([0.1, 1, 9]), np.array([0.01, 1, 2, 30])),
 ]
 
@@ -45,7 +52,7 @@ def test_derivatives_match_differences(space):
 @pytest.mark.parametrize("space", SPACES)
 def test_sharpening_reaches_the_duality_map(space):
     a = np.random.default_rng(1).normal(size=25)
-    for _ in range(12):
+    for _ in range(40):
         element = element_at(space, a)
         assert a @ element.values <= element.norm * element.dual_norm * (1 + 1e-12)
         space = element.sharpened() or space

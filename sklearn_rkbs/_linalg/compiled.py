@@ -14,11 +14,11 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *fastmath: str) -> Callable[..., Any]:
     """Compile a loop that releases the GIL, and cache it on disk where possible."""
     options: dict[str, Any] = {
         "nogil": True,
-        "fastmath": {"contract", "nsz"},
+        "fastmath": {"contract", "nsz", *fastmath},
         "error_model": "numpy",
     }
     try:

@@ -11,7 +11,6 @@ from sklearn.utils import (
     Tags,
     check_array,
     check_consistent_length,
-    check_random_state,
     column_or_1d,
 )
 from sklearn.utils.multiclass import check_classification_targets
@@ -26,18 +25,19 @@ from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
 from sklearn_rkbs.matrix.base import KernelInputs, MatrixEstimator, principal_parts
 from sklearn_rkbs.matrix.docs import SECTIONS
-from sklearn_rkbs.matrix.features import check_size
-from sklearn_rkbs.matrix.observations import Products
 from sklearn_rkbs.matrix.semidefinite import SemidefiniteSpace
-from sklearn_rkbs.matrix.triplets import nearest_triplets
+from sklearn_rkbs.matrix.triplets import (
+    Triplets,
+    accumulated,
+    choose_anchors,
+    nearest_triplets,
+)
 from sklearn_rkbs.matrix.validation import Task, held_out_folds, matrix_of, validate
 from sklearn_rkbs.measures.discrete import Inputs
 from sklearn_rkbs.spaces.expansions import FeatureExpansion
 
-_MOST_ANCHORS = 5000
 # The rounds before the last only serve to find neighbours.
 _ROUGH = Options(tol=0.03, max_iter=10)
-_C = 1.0
 
 
 @documented(sections=SECTIONS)
@@ -62,7 +62,7 @@ class BanachMetricLearner(
         R, of rank n_features, for the linear kernel. None is the identity. ``"auto"``
         holds the columns' standard deviations, so that their units do not matter; with
         any other kernel it is the identity.
-    loss : str, default="squared_hinge"
+    loss : str, default="log_loss"
         Any loss of :class:`BanachSVC`.
     n_neighbors : int, default=3
         With labels, the number of triplets that a row gets in each round. Beyond
@@ -90,8 +90,8 @@ class BanachMetricLearner(
     constraints_ : ndarray of shape (n_constraints, 3) or (n_constraints, 2)
         The rows of X in each triplet (x, own, other), or in each pair.
     constraint_weights_ : ndarray of shape (n_constraints,)
-        The s_j: a row's weight times how often its triplet was found, or the product
-        of a pair's two weights.
+        The s_j: the weight of x times how often the triplet was found, damped if it
+        is widely spread; or the product of a pair's two weights.
     threshold_ : float
         b, the squared distance that separates the pairs; 0 with labels.
     function_ : FeatureExpansion or KernelExpansion
@@ -117,7 +117,7 @@ class BanachMetricLearner(
         p: float | str = "auto",
         regularizer: Any = "squared",
         penalty_matrix: Any = "auto",
-        loss: str = "squared_hinge",
+        loss: str = "log_loss",
         n_neighbors: int = 3,
         n_rounds: int = 3,
         n_components: int | None = None,
@@ -266,16 +266,15 @@ class BanachMetricLearner(
         return vectors / sizes
 
     def _task(
-        self, left: Vector, right: Vector, signs: Vector, weights: Vector, paired: bool
+        self, triplets: Triplets, signs: Vector, weights: Vector, paired: bool
     ) -> Task:
-        space = SemidefiniteSpace(Products(left, right), self.p_)
+        space = SemidefiniteSpace(triplets, self.p_)
         design = np.ones((len(signs), int(paired)))
         return Task(space, signs, weights, design, LossChoice(self.loss).bind)
 
     def _fit_pairs(self, points: Vector, pairs: Indices, signs: Vector) -> Solution:
-        _check_constraint_count(len(pairs), points)
-        steps = points[pairs[:, 0]] - points[pairs[:, 1]]
-        task = self._task(steps, -steps, signs, self.constraint_weights_, paired=True)
+        triplets = Triplets.among(points, pairs[:, [0, 1, 0]])
+        task = self._task(triplets, signs, self.constraint_weights_, paired=True)
         if not self._chooses_strength:
             return self._solve(task)
         units = np.sort(pairs, axis=1) @ [len(points), 1]
@@ -285,43 +284,37 @@ class BanachMetricLearner(
 
     def _fit_labels(self, points: Vector, rows: TrainingRows) -> Solution:
         labels = rows.y[:, 0].astype(np.int32)
-        anchors = _anchors(labels, self.random_state)
-        _check_constraint_count(len(anchors) * self.n_neighbors * self.n_rounds, points)
-        found, embedded, solution = [], points, None
+        anchors = choose_anchors(labels, self.random_state)
+        found, embedded, solution, typical = [], points, None, 0.0
         for remaining in reversed(range(self.n_rounds)):
             found.append(nearest_triplets(embedded, labels, anchors, self.n_neighbors))
-            triplets, counts, earlier = _merged(found)
-            x, own, other = points[triplets.T]
-            weights = counts * rows.weights[triplets[:, 0]]
-            # |x - other|^2 - |x - own|^2 is one product, as equation 15 wants.
-            left, right = own - other, 2 * x - own - other
-            task = self._task(left, right, np.ones(len(x)), weights, paired=False)
+            indices, counts, earlier = accumulated(found)
+            triplets = Triplets.among(points, indices)
+            spreads = triplets.spreads()
+            typical = typical or float(np.median(spreads)) or 1.0
+            # An outlier's triplets would otherwise rule the fit, and slow it down.
+            damping = (typical / np.maximum(spreads, typical)) ** 2
+            weights = counts * rows.weights[indices[:, 0]] * damping
+            task = self._task(triplets, np.ones(len(weights)), weights, False)
             start = solution and task.extend(solution.point, earlier)
-            if solution is None:
-                unit = self._unit_strength(points, rows.weights, left, right)
-            strength = unit * weights.sum() / len(anchors)
+            # The cost of I / typical, which makes margins about 1, is then that of
+            # one anchor's triplets.
+            cost = points.shape[1] ** (2 / self.p_) / typical**2
+            strength = float(weights.sum()) / len(anchors) / cost
             solution = self._solve(task, strength, start, _ROUGH if remaining else None)
             if remaining and solution.point.norm > 0:
                 embedded = points @ _root(matrix_of(solution.point))[1]
         assert solution is not None
         first_rows = np.unique(rows.positions, return_index=True)[1][-len(points) :]
-        self.constraints_, self.constraint_weights_ = first_rows[triplets], weights
+        self.constraints_, self.constraint_weights_ = first_rows[indices], weights
         return solution
-
-    def _unit_strength(
-        self, points: Vector, weights: Vector, left: Vector, right: Vector
-    ) -> float:
-        centred = points - weights @ points / weights.sum()
-        total = weights @ (centred**2).sum(1) / weights.sum()
-        d = points.shape[1]
-        return _C * (total**2 / d ** (2 / self.p_) or 1.0)
 
 
 def _class_numbers(X: Array, y: Any) -> Vector:
     if y is None:
         raise ValueError(
-            "This requires y to be passed, but the target y is None. Give class labels, "
-            "or the pairs similar and dissimilar."
+            "This requires y to be passed, but the target y is None. Give class "
+            "labels, or the pairs similar and dissimilar."
         )
     y = column_or_1d(
         check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True
@@ -329,28 +322,6 @@ def _class_numbers(X: Array, y: Any) -> Vector:
     check_consistent_length(X, y)
     check_classification_targets(y)
     return np.unique(y, return_inverse=True)[1].astype(np.float64)
-
-
-def _anchors(labels: Indices, random_state: Any) -> Indices:
-    """Return the rows that get triplets."""
-    sizes = np.bincount(labels)
-    if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
-        raise ValueError(
-            "Learning from labels needs two classes, and two distinct rows in some "
-            f"class, got {np.count_nonzero(sizes)} class(es) of up to {sizes.max()}."
-        )
-    rows = check_random_state(random_state).permutation(
-        np.flatnonzero(sizes[labels] > 1)
-    )
-    return np.sort(rows[:_MOST_ANCHORS])
-
-
-def _merged(found: list[Indices]) -> tuple[Indices, Vector, Indices]:
-    """Return the distinct triplets, their counts, and the places of earlier rounds'."""
-    stacked = np.concatenate(found)
-    ones = np.ones(len(stacked))
-    merged = TrainingRows.merge(stacked, ones[:, None], ones)
-    return merged.X, merged.weights, np.unique(merged.positions[: -len(found[-1])])
 
 
 def _checked_pairs(
@@ -372,13 +343,6 @@ def _checked_pairs(
     return np.concatenate(parts), np.repeat([1.0, -1.0], list(map(len, parts)))
 
 
-def _check_constraint_count(count: int, points: Vector) -> None:
-    advice = "Use fewer constraints, or set n_landmarks."
-    check_size(
-        (max(count, points.shape[1]), points.shape[1]), "The constraints", advice
-    )
-
-
 def _inverse_deviations(rows: TrainingRows) -> Array:
     """Return the diagonal matrix that standardises the columns; 0 for a constant."""
     shares, X = rows.weights / rows.weights.sum(), rows.X
@@ -390,6 +354,6 @@ def _inverse_deviations(rows: TrainingRows) -> Array:
 
 
 def _root(Z: Vector) -> tuple[Vector, Vector]:
-    """Return the nonzero eigenvalues, and an L with L L' = Z and at least one column."""
+    """Return the nonzero eigenvalues, and an L with L L' = Z that has a column."""
     vectors, values, _ = principal_parts(Z)
     return values, vectors * np.sqrt(values) if len(values) else np.zeros((len(Z), 1))

@@ -1,9 +1,131 @@
-"""From class labels to constraints: a row should be nearer its own class's rows."""
+"""Observations of a metric: how much nearer a point is to one point than another."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg.blocks import block_entries, spans
+from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs.estimators.rows import TrainingRows
+from sklearn_rkbs.matrix.observations import Observations
+
+_MOST_ANCHORS = 5000
+
+
+@dataclass(frozen=True)
+class Triplets(Observations):
+    """d(x, far) - d(x, near) for rows (x, near, far) of indices into the points.
+
+    For a symmetric Z that is the one product (near - far)' Z (2 x - near - far). With
+    far = x it is minus the distance of a pair. Z multiplies each point once, however
+    many triplets the point is in.
+    """
+
+    points: Array
+    indices: Indices
+
+    @classmethod
+    def among(cls, points: Vector, indices: Indices) -> "Triplets":
+        """Return the triplets, on just the points that they use."""
+        used, places = np.unique(indices, return_inverse=True)
+        return cls(np.ascontiguousarray(points[used]), places.copy())
+
+    @property
+    def size(self) -> int:
+        return len(self.indices)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.points.shape[1], self.points.shape[1]
+
+    @property
+    def work(self) -> float:
+        return float(self.shape[0] * (self.points.size + 20 * self.size))
+
+    def read(self, matrix: Vector) -> Vector:
+        scale = np.abs(matrix).max(initial=1e-300)  # Keeps float32 in range.
+        mapped = self.points @ (matrix / scale).astype(self.points.dtype)
+        return np.asarray(scale * _gather(self.points, mapped, self.indices))
+
+    def lift(self, a: Vector) -> Vector:
+        scale = np.abs(a).max(initial=1e-300)
+        weights = (a / scale).astype(self.points.dtype)
+        sums = _scatter(self.points, weights, self.indices)
+        return np.asarray(scale * (self.points.T @ sums))
+
+    def restrict(self, kept: Indices) -> "Triplets":
+        return replace(self, indices=self.indices.take(kept, axis=0))
+
+    def factors(self) -> tuple[Vector, Vector]:
+        x, near, far = self.points[self.indices.T].astype(np.float64)
+        return near - far, 2 * x - near - far
+
+    def spreads(self) -> Vector:
+        """Return each triplet's two squared Euclidean distances from x, summed."""
+        pairs = (self.indices[:, [0, 0, other]] for other in (1, 2))
+        near, far = (_gather(self.points, self.points, pair.copy()) for pair in pairs)
+        return np.asarray(near + far)
+
+    @cached_property
+    def halved(self) -> "Triplets":
+        sizes = np.abs(self.points).max()
+        in_range = 1e-10 < sizes < 1e10
+        return replace(self, points=self.points.astype("f4")) if in_range else self
+
+
+def _gather_loop(points: Array, mapped: Array, indices: Indices) -> Vector:
+    out = np.empty(len(indices))
+    for j in range(len(indices)):
+        x, near, far = indices[j, 0], indices[j, 1], indices[j, 2]
+        total = points.dtype.type(0)
+        for k in range(points.shape[1]):
+            both = (points[x, k] - points[near, k]) + (points[x, k] - points[far, k])
+            total += (mapped[near, k] - mapped[far, k]) * both
+        out[j] = total
+    return out
+
+
+# The sum only vectorises if its terms may be reordered.
+_gather = compiled(_gather_loop, "reassoc")
+
+
+@compiled
+def _scatter(points: Array, weights: Array, indices: Indices) -> Array:
+    out = np.zeros_like(points)
+    for j in np.flatnonzero(weights):
+        x, near, far = indices[j, 0], indices[j, 1], indices[j, 2]
+        weight = weights[j]
+        for k in range(points.shape[1]):
+            both = (points[x, k] - points[near, k]) + (points[x, k] - points[far, k])
+            out[near, k] += weight * both
+            out[far, k] -= weight * both
+    return out
+
+
+def choose_anchors(labels: Indices, random_state: Any) -> Indices:
+    """Return the rows that get triplets."""
+    sizes = np.bincount(labels)
+    if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
+        raise ValueError(
+            "Learning from labels needs two classes, and two distinct rows in some "
+            f"class, got {np.count_nonzero(sizes)} class(es) of up to {sizes.max()}."
+        )
+    rows = check_random_state(random_state).permutation(
+        np.flatnonzero(sizes[labels] > 1)
+    )
+    return np.sort(rows[:_MOST_ANCHORS])
+
+
+def accumulated(found: list[Indices]) -> tuple[Indices, Vector, Indices]:
+    """Return the distinct triplets, their counts, and the places of earlier rounds'."""
+    stacked = np.concatenate(found)
+    ones = np.ones(len(stacked))
+    merged = TrainingRows.merge(stacked, ones[:, None], ones)
+    return merged.X, merged.weights, np.unique(merged.positions[: -len(found[-1])])
 
 
 def nearest_triplets(
