@@ -386,8 +386,8 @@ class BanachEstimator(BaseEstimator, ABC):
 
     def _evaluate(self, X: Array) -> Vector:
         function = self.function_
-        kernels = getattr(function.measure, "kernels", [None])
-        if isinstance(kernels[0], Precomputed):
+        bands = function.measure
+        if isinstance(bands, Bands) and isinstance(bands.kernels[0], Precomputed):
             function = copy.copy(function)
             function.measure, X = Bands([Precomputed(X)]), _row_numbers(X)
         return function(X)

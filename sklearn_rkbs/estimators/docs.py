@@ -36,8 +36,10 @@ degree : float, default=3
 coef0 : float, default={coef0}
     The constant of ``"poly"``.
 n_components : int or "auto", default="auto"
-    The number of nodes of a Fourier measure. ``"auto"`` uses the exact kernel at
-    p = 2, and otherwise grows with the bandwidth times the span of the data.
+    The number of nodes of a Fourier measure, or of landmarks that bands share, at
+    least one each. ``"auto"`` keeps a named kernel exact at p = 2, and otherwise
+    takes more nodes as the bandwidth times the span of the data grows. It keeps
+    bands exact up to 16,384 distinct rows. Dask input always has a finite rank.
 regularizer : str, Power, Ivanov or callable, default="squared"
     phi: ``"squared"``, ``"linear"``, ``"log"``,
     :class:`~sklearn_rkbs.regularizers.Power`,
@@ -55,7 +57,8 @@ n_jobs : int, default=None
     How many targets or pairs of classes to solve at once, through joblib. Each
     problem's matrix work uses as many threads as BLAS may.
 random_state : int, RandomState instance or None, default=0
-    Seeds the nodes of a Fourier measure on three or more inputs.
+    Seeds the learned measure, the landmarks, and the nodes of a Fourier measure on
+    three or more inputs.
 verbose : int, default=0
     Whether to print the objective and the gap at each step.""",
     "attributes": """\
@@ -63,6 +66,9 @@ alpha_ : float or ndarray of shape (n_problems,)
     The strength that was used.
 p_ : float
     The exponent that was used.
+n_components_ : int or None
+    The number of nodes or landmarks, for which the certificate holds; None if the
+    kernels were exact.
 norm_ : float or ndarray of shape (n_problems,)
     The norm of f. A problem is a target or a pair of classes.
 objective_ : float or ndarray of shape (n_problems,)
@@ -71,10 +77,10 @@ dual_gap_ : float or ndarray of shape (n_problems,)
     A bound on how far ``objective_`` is above its least possible value.
 n_iter_ : int or ndarray of shape (n_problems,)
     The number of Newton steps.
-measure_ : Nodes, Bands or Inputs
+measure_ : Nodes, Bands, Landmarks or Inputs
     The components, with their ``weights`` and the fitted ``eta_``. It can be the
     ``kernel`` of another estimator.
-function_ : FeatureExpansion or KernelExpansion
+function_ : FeatureExpansion, LandmarkExpansion or KernelExpansion
     What ``predict`` evaluates.
 n_features_in_ : int
     The number of inputs.
@@ -84,7 +90,8 @@ feature_names_in_ : ndarray of shape (n_features_in_,)
 support_ : ndarray of shape (n_SV,)
     The training rows with a nonzero coefficient.
 support_vectors_ : ndarray of shape (n_SV, n_features)
-    Those rows; empty with a precomputed kernel.
+    Those rows; empty with a precomputed kernel, a Dask array or a mapped file of
+    over 128 MiB.
 shape_fit_ : tuple of int
     The shape of the training input.
 fit_status_ : int

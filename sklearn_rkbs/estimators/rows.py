@@ -121,13 +121,24 @@ def _ranks(X: Array, rows: Indices) -> Indices:
     """Return numbers that sort the rows, and are equal for equal rows alone."""
     if not sparse.issparse(X):
         return _refine(np.zeros(len(rows), np.intp), X, rows)
+    words = _sorting_words(X)
     keys = np.empty(len(rows), dtype=object)
-    for k, (start, stop) in enumerate(
-        zip(X.indptr[rows], X.indptr[rows + 1], strict=True)
-    ):
-        keys[k] = X.indices[start:stop].tobytes() + X.data[start:stop].tobytes()
+    for k, row in enumerate(rows):
+        keys[k] = words[X.indptr[row] : X.indptr[row + 1]].tobytes() + b"\x80"
     inverse = np.unique(keys, return_inverse=True)[1]
     return np.searchsorted(np.sort(inverse), inverse)
+
+
+def _sorting_words(X: Array) -> Vector:
+    """Return two words for each entry, whose bytes sort rows as dense rows sort.
+
+    An early negative entry comes first and an early positive one last. The end of a
+    row, which stands for zeros, belongs between them at the byte 0x80.
+    """
+    columns, bits = X.indices.astype(np.uint64), X.data.view(np.uint64)
+    positive = X.data > 0
+    words = [np.where(positive, ~columns, columns), np.where(positive, bits, ~bits)]
+    return np.column_stack(words).astype(">u8")
 
 
 def _refine(ranks: Indices, X: Array, rows: Indices) -> Indices:

@@ -1,0 +1,113 @@
+"""Fits on other array libraries. scikit-learn's own checks run with the others."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import make_friedman1
+
+from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC, BanachSVCCV
+from sklearn_rkbs._linalg import rows
+from sklearn_rkbs._linalg.arrays import to_numpy
+from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from sklearn_rkbs.measures import Matern
+
+X, y = make_friedman1(600, 5, noise=0.5, random_state=0)
+LABELS = np.digitize(y, [12, 17])
+
+
+@pytest.fixture(params=["array_api_strict", "torch", "torch-cuda", "cupy"])
+def move(request):
+    """Copy a NumPy array to the library and device, with dispatch switched on."""
+    name, _, device = request.param.partition("-")
+    library = pytest.importorskip(name)
+    if device and not library.cuda.is_available():
+        pytest.skip("PyTorch has no GPU here.")
+    if name == "array_api_strict":
+        device = library.Device("device1")  # NumPy cannot read it by accident.
+    options = {"device": device} if device else {}
+    with config_context(array_api_dispatch=True):
+        yield lambda array: library.asarray(array, **options)
+
+
+def check_same_model(model, move, size=len(y)):
+    data, targets = X[:size], (LABELS if is_classifier(model) else y)[:size]
+    usual = clone(model).fit(data, targets)
+    moved = move(data)
+    fitted = clone(model).fit(moved, move(targets))
+    method = "decision_function" if is_classifier(model) else "predict"
+    outputs = getattr(fitted, method)(moved)
+    for array in (outputs, fitted.dual_coef_, fitted.predict(moved)):
+        assert type(array) is type(moved)
+        assert array.device == moved.device
+    objective = fitted.objective_
+    objective = objective if np.isscalar(objective) else to_numpy(objective)
+    assert_allclose(objective, usual.objective_, rtol=2 * model.tol)
+    assert_allclose(to_numpy(outputs), getattr(usual, method)(data), atol=0.02)
+
+
+@pytest.mark.parametrize("tall", [False, True])
+@pytest.mark.parametrize("loss", REGRESSION_LOSSES + CLASSIFICATION_LOSSES)
+def test_every_loss(move, loss, tall, monkeypatch):
+    kind = BanachRegressor if loss in REGRESSION_LOSSES else BanachSVC
+    model = kind(0.1, loss=loss, kernel="rbf", tol=1e-7)
+    if tall:
+        monkeypatch.setattr(rows, "MANY_ROWS", 0)
+        monkeypatch.setattr(rows, "STORED_BYTES", 0)
+        model.set_params(n_components=8, p=1.5)
+    check_same_model(model, move, size=250 if tall else len(y))
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"n_components": 40},
+        {"n_components": 40, "p": 1},
+        {"kernel": "laplacian"},
+        {"kernel": "poly"},
+        {"kernel": "linear", "p": 1.2},
+        {"kernel": "sinc", "n_components": 64},
+        {"kernel": Matern(nu=1.2)},
+        {"kernel": lambda A, B: (A @ B.T + 1) ** 2},
+    ],
+)
+def test_every_measure(move, parameters):
+    check_same_model(BanachKernelRidge(tol=1e-7, **parameters), move, size=150)
+
+
+def test_precomputed_kernel(move):
+    gram = np.exp(X[:80] @ X[:80].T)
+    model = BanachKernelRidge(0.1, kernel="precomputed")
+    expected = model.fit(gram, y[:80]).predict(gram[:9])
+    outputs = model.fit(move(gram), y[:80]).predict(move(gram[:9]))
+    assert_allclose(to_numpy(outputs), expected)
+
+
+def test_text_labels_and_host_weights(move):
+    names, weights = np.array(list("abc"))[LABELS[:90]], 1.0 + np.arange(90) % 3
+    model = BanachSVC(C=1, kernel="rbf", loss="log_loss", class_weight="balanced")
+    expected = clone(model).fit(X[:90], names, weights)
+    model.fit(move(X[:90]), names, weights)
+    assert_array_equal(model.predict(move(X)), expected.predict(X))
+    probabilities = to_numpy(model.predict_proba(move(X)))
+    assert_allclose(probabilities, expected.predict_proba(X), atol=1e-6)
+
+
+def test_search(move):
+    model = BanachSVCCV([0.01, 1.0], ps=[2], kernel="rbf", cv=2)
+    expected = clone(model).fit(X[:60], LABELS[:60])
+    model.fit(move(X[:60]), move(LABELS[:60]))
+    assert model.best_score_ == pytest.approx(expected.best_score_)
+    assert_array_equal(to_numpy(model.predict(move(X))), expected.predict(X))
+
+
+def test_device_without_float64_is_refused():
+    xp = pytest.importorskip("array_api_strict")
+    data = xp.asarray(X, dtype=xp.float32, device=xp.Device("no_float64"))
+    with (
+        config_context(array_api_dispatch=True),
+        pytest.raises(ValueError, match="has no float64, which the duality gap needs"),
+    ):
+        BanachKernelRidge().fit(data, y)
