@@ -82,6 +82,17 @@ def test_warm_starts_save_steps():
     assert sum(model.n_iter_ for model in models) < 0.6 * cold
 
 
+@pytest.mark.parametrize("p", [1.2, 3])
+@pytest.mark.parametrize("estimator", [BanachKernelRidge, BanachSVC])
+def test_a_fine_path_is_certified_at_every_point(estimator, p):
+    # These are the paths that extrapolate, or keep a Hessian between steps.
+    estimator = estimator(kernel="rbf", p=p, n_components=64, tol=1e-8)
+    models = regularization_path(estimator, X, LABELS, alphas=np.geomspace(9, 0.01, 15))
+    for model in models:
+        cold = clone(model).fit(X, LABELS)
+        assert_allclose(model.objective_, cold.objective_, rtol=2e-8)
+
+
 def least_dual_norm(lower, upper, p, balanced=True):
     a = cp.Variable(len(X))
     norm = cp.norm(X.T @ a, "inf" if p == 1 else p / (p - 1))

@@ -1,6 +1,7 @@
 """The cross-validated estimators, against ``GridSearchCV`` over the plain ones."""
 
 import pickle
+from importlib import import_module
 from inspect import signature
 
 import numpy as np
@@ -210,6 +211,32 @@ def test_a_scorer_without_weights_warns(scoring):
 def test_jobs_do_not_change_the_scores(backend):
     with parallel_config(backend):
         assert_same_scores(small(n_jobs=2).fit(X, Y), small().fit(X, Y))
+
+
+def test_folds_run_on_a_dask_cluster():
+    from distributed import Client, get_worker
+
+    def scorer(model, inputs, y):
+        get_worker()  # Raises anywhere else.
+        return model.score(inputs, y)
+
+    with Client(processes=False, dashboard_address=None), parallel_config("dask"):
+        search = small(n_jobs=2, scoring=scorer).fit(X, Y)
+    assert_same_scores(search, small().fit(X, Y))
+
+
+@pytest.mark.parametrize("library", ["dask.array", "array_api_strict"])
+def test_other_arrays_give_the_same_scores(library):
+    xp, labels = import_module(library), np.digitize(Y, [-0.6, 0.6])
+    search = small(BanachSVCCV, kernel="rbf", n_components=16, loss="log_loss")
+    search.set_params(scoring="neg_log_loss", cv=2)
+    expected = clone(search).fit(X, labels)
+    with config_context(array_api_dispatch=library != "dask.array"):
+        predictions = search.fit(xp.asarray(X), xp.asarray(labels)).predict(
+            xp.asarray(X)
+        )
+    assert_same_scores(search, expected)
+    assert_array_equal(np.asarray(predictions), expected.predict(X))
 
 
 def test_frames_keep_their_names():

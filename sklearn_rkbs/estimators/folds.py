@@ -90,12 +90,14 @@ def _ready_models(
     model: BanachEstimator, training: Training, path: list[list[Fit]], X: Array
 ) -> Iterator[BanachEstimator]:
     """Yield each fitted model of a path, with its outputs on X already known."""
+    # Scores are taken on the host, wherever X is.
+    model = with_params(model, _move_beside=lambda X: None)
     entries = len(training.tasks) * (len(training.y) + X.shape[0])
     for span in spans(len(path), _JOINT_ENTRIES // entries):
         models = [fitted(model, training, fits) for fits in path[span]]
         outputs = _joined(models, training, path[span])._outputs(X)
         for each, values in zip(models, np.hsplit(outputs, len(models)), strict=True):
-            yield with_params(each, _outputs=partial(_recall, each, X, values))
+            yield with_params(each, _predicted=partial(_recall, each, X, values))
 
 
 def _joined(
@@ -118,12 +120,10 @@ def _joined(
 
 
 def _recall(
-    model: BanachEstimator, known: Array, values: Vector, X: Any, finish: Any = None
+    model: BanachEstimator, known: Array, values: Vector, X: Any, finish: Any, _: str
 ) -> Vector:
-    """Stand in for ``model._outputs``. A scorer may also ask about other inputs."""
-    if X is not known:
-        return model._outputs(X, finish)
-    return values.copy() if finish is None else finish(values)
+    """Stand in for ``model._predicted``. A scorer may also ask about other inputs."""
+    return finish(values.copy()) if X is known else model._outputs(X, finish)
 
 
 def _certificate(fit: Fit) -> Certificate:

@@ -1,6 +1,7 @@
 """Solutions at many strengths, each started from the one before."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -13,11 +14,14 @@ from sklearn.base import clone
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.systems import SystemSolver
-from sklearn_rkbs._solver import Iterate, Options, warn_if_short
+from sklearn_rkbs._solver import Options, Problem, warn_if_short
 from sklearn_rkbs._solver.vanishing import steepest_slope
 from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
 from sklearn_rkbs.estimators.tasks import Strength
+from sklearn_rkbs.estimators.walker import Walker
+from sklearn_rkbs.losses import BoxLoss
 from sklearn_rkbs.regularizers import as_regularizer
+from sklearn_rkbs.spaces.reuse import reusing_curvature
 from sklearn_rkbs.spaces.sample import Fit
 
 Model = TypeVar("Model", bound=BanachEstimator)
@@ -180,23 +184,12 @@ def walk(model: BanachEstimator, training: Training, grid: Grid) -> list[list[Fi
     regularizer = as_regularizer(model.regularizer)
     options = Options(model.tol, model.max_iter)
     order = np.argsort([-strengths[0].value for strengths in grid], kind="stable")
-    # Targets on the same rows move together, and share each factorisation.
-    together = all(task.rows is None for task in tasks)
-    groups = [range(len(tasks))] if together else [[k] for k in range(len(tasks))]
     path: list[list[Fit]] = [[] for _ in grid]
-    for group in groups:
-        space, systems = sample.space(training.p, tasks[group[0]].rows), SystemSolver()
-        problems = {
-            k: tasks[k].problem(space, model.fit_intercept, systems) for k in group
-        }
-        starts: dict[int, Iterate] = {}
-        for i in order:
-            for k, problem in problems.items():
-                solution = grid[i][k].solve(
-                    problem, regularizer, options, starts.get(k)
-                )
-                starts[k] = solution.point
-                path[i].append(tasks[k].record(sample, solution))
+    for problems in _problem_groups(model, training):
+        walkers = {k: Walker(problem) for k, problem in problems.items()}
+        for i, (k, walker) in itertools.product(order, walkers.items()):
+            solution = walker.advance(grid[i][k], regularizer, options)
+            path[i].append(tasks[k].record(sample, solution))
     return path
 
 
@@ -212,6 +205,24 @@ def alpha_of(points: Sequence[Fit] | Sequence[Strength]) -> Any:
     """Return the ``alpha`` parameter of these tasks: one number, if they agree."""
     alphas = [x.alpha if isinstance(x, Fit) else x.value for x in points]
     return alphas[0] if len(set(alphas)) == 1 else np.array(alphas)
+
+
+def _problem_groups(
+    model: BanachEstimator, training: Training
+) -> Iterator[dict[int, Problem]]:
+    """Yield the tasks as problems; together where they can share a factorisation."""
+    together: dict[int, Problem] = {}
+    shared, systems = training.sample.space(training.p), SystemSolver()
+    for k, task in enumerate(training.tasks):
+        if task.rows is None and shared.hilbert and training.automatic.loss.squared:
+            together[k] = task.problem(shared, model.fit_intercept, systems)
+            continue
+        space = training.sample.space(training.p, task.rows)
+        # Working sets write the Hessian down in any case.
+        if isinstance(task.loss, BoxLoss) and not task.loss.quadratic:
+            space = reusing_curvature(space)
+        yield {k: task.problem(space, model.fit_intercept, SystemSolver())}
+    yield together
 
 
 def _unfitted(estimator: Model) -> Model:
