@@ -46,7 +46,13 @@ class CallableLoss(Loss):
     def conjugate(self, a: Vector) -> float:
         low, high = np.arcsinh((self._reach - self.targets) / self.scale)
         best = self._at(
-            _root(lambda t: self._slope(self._at(t)) + a, low, high, _FINE / 10)
+            _root(
+                lambda t: self._slope(self._at(t)) + a,
+                low,
+                high,
+                _FINE / 10,
+                self._noise(a),
+            )
         )
         step = 2 * self._step(best, _FINE)
         left, middle, right = (
@@ -73,7 +79,7 @@ class CallableLoss(Loss):
             np.zeros_like(z),
             np.ones_like(z),
             1e-10,
-            1e-7 * np.abs(most),
+            self._noise(most),
         )
         bend = self._bend(start + smoothing * share * most)
         return share * most, bend / (1 + smoothing * bend)
@@ -93,6 +99,10 @@ class CallableLoss(Loss):
 
     def _step(self, z: Vector, size: float) -> Vector:
         return size * (self.scale + np.abs(z))
+
+    def _noise(self, slopes: Vector) -> Vector:
+        """Return about the rounding error of slopes of this size."""
+        return 3e-8 * (np.abs(slopes) + self._typical / self.scale)
 
     def _slope(self, z: Vector) -> Vector:
         z = np.clip(z, *self._reach)
@@ -145,22 +155,27 @@ def _root(
     low: Vector,
     high: Vector,
     width: float,
-    small: Vector | float = 0.0,
+    small: Vector,
 ) -> Vector:
     """Return where increasing functions cross 0, or else the nearer end.
 
-    False position settles a smooth function in a few steps, and bisection a jump.
+    False position, with Anderson and Bjoerck's damping of an end that stays, settles
+    a smooth function in a few steps. Bisection takes over at a jump.
     """
-    below, above = np.minimum(function(low), 0), np.maximum(function(high), 0)
-    bisect = np.zeros(len(low), dtype=bool)
+    far, near = low, high
+    at_far, at_near = np.minimum(function(low), 0), np.maximum(function(high), 0)
+    near, at_near = np.where(at_far >= -small, (far, at_far), (near, at_near))
+    slow = np.zeros(len(low), dtype=bool)
     for _ in range(100):
-        if ((high - low <= width) | (np.minimum(-below, above) <= small)).all():
+        live = (np.abs(near - far) > width) & (np.abs(at_near) > small)
+        if not live.any():
             break
-        share = np.where(bisect, 0.5, -below / np.maximum(above - below, 1e-300))
-        middle = low + share * (high - low)
+        share = np.where(slow, 0.5, at_near / np.where(live, at_near - at_far, 1))
+        middle = near + live * share * (far - near)
         value = function(middle)
-        rises = value > 0
-        bisect = ~bisect & (np.abs(value) > 0.1 * np.minimum(-below, above))
-        low, below = np.where(rises, low, middle), np.where(rises, below, value)
-        high, above = np.where(rises, middle, high), np.where(rises, value, above)
-    return np.where(-below <= above, low, high)
+        ratio = value / np.where(live, at_near, 1)
+        crossed, slow = ratio < 0, np.abs(ratio) > np.where(slow, 0.9, 0.5)
+        far = np.where(crossed, near, far)
+        at_far = np.where(crossed, at_near, at_far * np.where(slow, 1, 1 - ratio))
+        near, at_near = middle, np.where(live, value, at_near)
+    return near

@@ -2,10 +2,11 @@
 
 With a penalty of ``price * |error|`` on each row, the minimiser interpolates as soon
 as the price exceeds every multiplier. If no price does, the rows contradict each other.
+A stiff quadratic penalty comes first: it is quick to solve, and gives the multipliers.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from sklearn_rkbs._solver import dual, path
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
 from sklearn_rkbs.losses import Loss, make_loss
-from sklearn_rkbs.regularizers import Regularizer
+from sklearn_rkbs.regularizers import Power, Regularizer
+
+# The ridge of the quadratic penalty, relative to the diagonal of the kernel.
+_SLACK = 1e-11
 
 
 class ConflictError(ValueError):
@@ -36,6 +40,17 @@ class ConflictError(ValueError):
         )
 
 
+@dataclass(frozen=True)
+class Penalty:
+    """What stands in for the constraints: ``price`` times a named loss."""
+
+    price: float
+    name: str = "absolute_error"
+
+    def __call__(self, targets: Vector) -> Loss:
+        return make_loss(self.name, targets, np.full_like(targets, self.price))
+
+
 def typical_diagonal(problem: Problem) -> float:
     """Return about the squared norm of one observation."""
     return _first_gram(problem).mean_diagonal or 1.0
@@ -44,44 +59,54 @@ def typical_diagonal(problem: Problem) -> float:
 def interpolate(problem: Problem, options: Options) -> Solution:
     """Minimise the squared norm among the exact fits of ``problem.loss.targets``."""
     targets = problem.loss.targets
-
-    def solve(price: float, start: Iterate | None) -> Solution:
-        loss = make_loss("absolute_error", targets, np.full_like(targets, price))
-        priced = replace(problem, loss=loss)
-        # The loss of f = 0 grows with the price, so it cannot set a floor for the gap.
-        return dual.minimize(
-            priced, 1.0, options, start, lambda objective: options.tol * objective
-        )
-
-    price = 1e2 * _spread(problem) / typical_diagonal(problem)
-    solution = _raise_price(problem, solve, price, np.arange(len(targets)))
+    rows = np.arange(len(targets))
+    solution = constrain(
+        problem, rows, lambda penalty: penalty(targets), Power(2.0), 1.0, options
+    )
     return replace(solution, alpha=0.0)
 
 
 def constrain(
     problem: Problem,
     exact: Indices,
-    priced: Callable[[float], Loss],
+    loss_with: Callable[[Penalty], Loss],
     regularizer: Regularizer,
     alpha: float,
     options: Options,
 ) -> Solution:
     """Minimise ``loss + alpha * regularizer(norm)`` among the fits of the exact rows.
 
-    ``priced(price)`` is the loss, with ``price * |error|`` on those rows.
+    ``loss_with(penalty)`` is the whole loss, with that penalty on those rows.
     """
+    errors = problem.loss.targets - problem.design @ problem.first_offsets
+    spread, diagonal = float(np.abs(errors).max()) or 1.0, typical_diagonal(problem)
+    squared = isinstance(regularizer, Power) and regularizer.exponent == 2
+    norm = spread / diagonal**0.5
+    guess = alpha * regularizer.derivative(norm) / (2 * norm)
+    strength = alpha if squared or not 0 < guess < np.inf else guess
 
-    def solve(price: float, start: Iterate | None) -> Solution:
-        posed = replace(problem, loss=priced(price))
-        return path.solve(posed, regularizer, alpha, options, start)
+    def solve(penalty: Penalty, start: Iterate | None, steps: int) -> Solution:
+        posed = replace(problem, loss=loss_with(penalty))
+        left = options.max_iter - steps if options.max_iter >= 0 else -1
+        limits = replace(options, max_iter=left)
+        if start is not None and not squared:
+            return path.solve(posed, regularizer, alpha, limits, start)
+        # The loss of f = 0 grows with the price, so it cannot set a floor for the gap.
+        return dual.minimize(posed, strength, limits, start, lambda x: options.tol * x)
 
-    # The multipliers must outweigh both the penalty and the pull of the other rows.
-    spread, size = _spread(problem), typical_diagonal(problem) ** 0.5
-    penalty = alpha * regularizer.derivative(spread / size) / size
-    pulls = _pulls(problem, spread)
-    pulls[exact] = 0
-    price = 10 * (np.linalg.norm(pulls) + np.nan_to_num(penalty, posinf=0.0))
-    return _raise_price(problem, solve, float(price) or 1.0, exact)
+    stiffness = strength / (_SLACK * diagonal)
+    solution = solve(Penalty(stiffness, "squared_error"), None, 0)
+    n_iter = solution.n_iter
+    price = 4 * np.abs(solution.point.a[exact]).max() + strength * spread / diagonal
+    for _ in range(6):
+        if price > 1e3 * stiffness * spread:  # Rounding would decide from here on.
+            break
+        solution = solve(Penalty(price), solution.point, n_iter)
+        n_iter += solution.n_iter
+        if solution.status == "max_iter" or _meets(problem, exact, solution, price):
+            return replace(solution, n_iter=n_iter)
+        price *= 100
+    raise ConflictError(_conflicts(problem, exact))
 
 
 def _first_gram(problem: Problem) -> Gram:
@@ -89,44 +114,25 @@ def _first_gram(problem: Problem) -> Gram:
     return problem.space.element(zeros, problem.space.lift(zeros)).curvature(False)
 
 
-def _spread(problem: Problem) -> float:
-    errors = problem.loss.targets - problem.design @ problem.first_offsets
-    return float(np.abs(errors).max()) or 1.0
-
-
-def _pulls(problem: Problem, spread: float) -> Vector:
-    """Return about the slopes of the loss at f = 0."""
-    loss, z = problem.loss, problem.design @ problem.first_offsets
-    smoothing = 0.0 if loss.smooth else 1e-3 * spread / loss.weights
-    return loss.response(z, np.zeros_like(z), smoothing)[0]
-
-
-def _raise_price(
-    problem: Problem,
-    solve: Callable[[float, Iterate | None], Solution],
-    price: float,
-    exact: Indices,
-) -> Solution:
-    targets, start, n_iter = problem.loss.targets[exact], None, 0
-    for _ in range(6):
-        solution = solve(price, start)
-        start, n_iter = solution.point, n_iter + solution.n_iter
-        z = start.factor * start.element.values + problem.design @ start.offsets
-        errors = np.abs(z[exact] - targets).sum() - 1e-13 * np.abs(targets).sum()
-        # At twice every multiplier, errors cost at most twice the gap.
-        met = price * errors <= 2 * solution.gap + 1e-12 * solution.objective
-        if solution.status == "max_iter" or (
-            met and np.abs(start.a[exact]).max() <= 0.5 * price
-        ):
-            return replace(solution, n_iter=n_iter)
-        price *= 100
-    raise ConflictError(_conflicts(problem, exact))
+def _meets(problem: Problem, exact: Indices, solution: Solution, price: float) -> bool:
+    """Tell whether the price is high enough, so that the exact rows are met."""
+    point, targets = solution.point, problem.loss.targets
+    z = point.factor * point.element.values + problem.design @ point.offsets
+    errors = np.abs(z - targets)[exact]
+    rounding = 1e-13 * np.abs(targets).max()
+    # At twice every multiplier, errors cost at most twice the gap.
+    cost = price * (errors - rounding).sum()
+    return bool(
+        cost <= 2 * solution.gap + 1e-12 * solution.objective
+        and np.abs(point.a[exact]).max() <= 0.5 * price
+        and errors.max() <= 1e-2 * np.abs(targets).max()
+    )
 
 
 def _conflicts(problem: Problem, exact: Indices) -> Indices:
     """Return the rows that a least-squares fit of the exact rows misses most."""
     gram, design = _first_gram(problem), problem.design[exact]
-    ridge = np.full(len(exact), 1e-11 * len(exact) * (gram.mean_diagonal or 1.0))
+    ridge = np.full(len(exact), _SLACK * len(exact) * (gram.mean_diagonal or 1.0))
     targets, balance = problem.loss.targets[exact], np.zeros(design.shape[1])
     system = SaddleSystem(gram, exact, ridge, design, targets, balance)
     errors = np.abs(SystemSolver().solve(system, 1e-9)[0])

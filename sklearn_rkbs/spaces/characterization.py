@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._solver import Problem, fit_offsets
-from sklearn_rkbs._solver.interpolation import typical_diagonal
+from sklearn_rkbs._solver.interpolation import Penalty, typical_diagonal
 from sklearn_rkbs.regularizers import Regularizer
 
 
@@ -49,6 +49,12 @@ def equation_residual(
     totals = np.abs(first) @ np.abs(problem.design)
     imbalance = np.abs(slopes @ problem.design) / np.where(totals > 0, totals, 1)
     return float(imbalance.max(initial=residual))
+
+
+def ample_penalty(dual_coef: Vector, strength: float) -> Penalty:
+    """Return a penalty that makes a fit's exact rows constraints."""
+    largest = float(np.abs(dual_coef).max())
+    return Penalty(1e3 * strength * largest if largest else 1.0)
 
 
 def midpoints(points: Array) -> Array:

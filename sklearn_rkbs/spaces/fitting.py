@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._solver import ConflictError, Options, Problem, Solution, solve
-from sklearn_rkbs._solver.interpolation import constrain, interpolate
+from sklearn_rkbs._solver.interpolation import Penalty, constrain
 from sklearn_rkbs.functionals import all_points, observe
 from sklearn_rkbs.measures.chain_rule import difference_steps
 from sklearn_rkbs.regularizers import Power, Regularizer
 from sklearn_rkbs.spaces.characterization import (
+    ample_penalty,
     equation_residual,
     midpoints,
     relative_change,
@@ -74,22 +75,20 @@ class Posed:
         """Whether each of the solver's rows must be met exactly."""
         return np.tile(self.request.data.exact, 1 + self.frame.is_complex)
 
-    def problem(self, price: float) -> Problem:
-        """Return the problem, with this price on the errors of exact rows."""
-        loss = self.request.data.loss(self.shift, price)
+    def problem(self, penalty: Penalty) -> Problem:
+        """Return the problem, with this penalty on the exact rows."""
+        loss = self.request.data.loss(self.shift, penalty)
         return Problem(self.sampled, loss, self.design)
 
     def solve(self) -> Solution:
         """Return the certified minimiser."""
-        request, problem = self.request, self.problem(1.0)
+        request, problem = self.request, self.problem(Penalty(1.0))
         penalty = *request.penalty, request.options
         if not self.exact.any():
             return solve(problem, *penalty)
         try:
-            if request.alpha == 0 and self.exact.all():
-                return interpolate(problem, request.options)
-            priced = partial(request.data.loss, self.shift)
-            return constrain(problem, np.flatnonzero(self.exact), priced, *penalty)
+            loss_with = partial(request.data.loss, self.shift)
+            return constrain(problem, np.flatnonzero(self.exact), loss_with, *penalty)
         except ConflictError as error:
             raise ConflictError(np.unique(error.rows % len(self.shift))) from None
 
@@ -167,9 +166,8 @@ class FittedFunction(Function):
         request = self._request
         posed = Posed(self.space, request)
         dual_coef = posed.frame.split(self.dual_coef.conj())
-        price = 1e3 * self._strength * np.abs(dual_coef).max() if dual_coef.any() else 1
         return equation_residual(
-            posed.problem(price),
+            posed.problem(ample_penalty(dual_coef, self._strength)),
             *request.penalty,
             dual_coef=dual_coef,
             values=posed.frame.split(observe(request.data.groups, self._change.probe)),

@@ -7,15 +7,20 @@ imaginary parts.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Array, Vector
+from sklearn_rkbs._linalg.arrays import Array, Vector, dense
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import Element, Space
 from sklearn_rkbs.functionals import Functionals
+from sklearn_rkbs.measures.chain_rule import push_forward
+from sklearn_rkbs.measures.derivatives import kernel_derivative
 from sklearn_rkbs.measures.discrete import FeatureMeasure, Nodes
+from sklearn_rkbs.measures.kernels import as_kernel
+from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.spaces.components import FeatureComponents
 from sklearn_rkbs.spaces.functions import Series
 from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
@@ -88,7 +93,7 @@ def exact_element(space: Space, a: Vector) -> Element:
 
 @dataclass(frozen=True, eq=False)
 class FeatureFrame(Frame):
-    """Nodes, or the inputs themselves, each with a positive weight."""
+    """Nodes, landmarks or the inputs themselves, each with a positive weight."""
 
     measure: FeatureMeasure
     weights: Vector
@@ -108,9 +113,13 @@ class FeatureFrame(Frame):
     @property
     def groups(self) -> Array:
         """The component of each feature."""
-        return (
-            np.arange(len(self.weights)) if self.is_complex else self.measure.groups()
-        )
+        return np.arange(len(self.weights)) if self.has_waves else self.measure.groups()
+
+    @cached_property
+    def triangles(self) -> list[Vector]:
+        """What makes the sections at each band's landmarks orthonormal."""
+        assert isinstance(self.measure, Landmarks)
+        return self.measure.triangles()
 
     def complexified(self) -> "FeatureFrame":
         """Return the complex space, where each signed frequency is a component."""
@@ -122,6 +131,8 @@ class FeatureFrame(Frame):
 
     def features(self, X: Vector, directions: Vector | None) -> Array:
         """Return the features at X, or their derivatives along the directions."""
+        if isinstance(self.measure, Landmarks):
+            return self.scale * self._sections(self.measure, X, directions)
         if not isinstance(self.measure, Nodes):
             linear = self.measure.features(X if directions is None else directions)
             return self.scale * linear
@@ -132,6 +143,15 @@ class FeatureFrame(Frame):
             rates = directions @ self.measure.frequencies.T
             cosines[:], sines[:] = -rates * sines, rates * cosines
         return cosines + 1j * sines if self.is_complex else waves
+
+    def _sections(self, bands: Landmarks, X: Vector, U: Vector | None) -> Vector:
+        left, parts = push_forward(bands.warp, X, U), []
+        for kernel, Z, T in zip(
+            bands.kernels, bands.points, self.triangles, strict=True
+        ):
+            right = push_forward(bands.warp, np.asarray(dense(Z), float), None)
+            parts.append(kernel_derivative(as_kernel(kernel), *left, *right) @ T)
+        return np.hstack(parts)
 
     def pose(self, sources: Sources) -> tuple[Space, Recorder]:
         self.check_size(sources, len(self.groups))

@@ -9,6 +9,7 @@ from sklearn_rkbs._callable_loss import CallableLoss
 from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._composite_losses import ModulusLoss, ShiftedLoss, StackedLoss
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs._solver.interpolation import Penalty
 from sklearn_rkbs.functionals import Functionals, as_groups
 from sklearn_rkbs.losses import (
     CLASSIFICATION_LOSSES,
@@ -45,13 +46,14 @@ class GroupLoss:
         for name, value in self.parameters.items():
             check_number(value, name, **limits[name])
 
-    def bind(self, targets: Array, weights: Vector, shift: Array, price: float) -> Loss:
-        """Return the loss of ``z + shift``. An exact row costs ``price`` per unit."""
+    def bind(
+        self, targets: Array, weights: Vector, shift: Array, penalty: Penalty
+    ) -> Loss:
+        """Return the loss of ``z + shift``. Exact rows get the penalty."""
         if np.iscomplexobj(targets):
-            return self._of_complex(targets - shift, weights, price)
+            return self._of_complex(targets - shift, weights, penalty)
         if self.loss == "exact":
-            prices = np.full(len(targets), price)
-            return make_loss("absolute_error", targets - shift, prices)
+            return penalty(targets - shift)
         if self.loss in CLASSIFICATION_LOSSES and (np.abs(targets) != 1).any():
             raise ValueError(f"loss={self.loss!r} needs targets of -1 and 1.")
         loss = self._of_real(targets, weights, targets)
@@ -67,12 +69,12 @@ class GroupLoss:
             return CallableLoss(targets, weights, self.loss, scale)
         return make_loss(self.loss, targets, weights, **self.parameters)
 
-    def _of_complex(self, targets: Array, weights: Vector, price: float) -> Loss:
+    def _of_complex(self, targets: Array, weights: Vector, penalty: Penalty) -> Loss:
         if self.loss in (*CLASSIFICATION_LOSSES, "quantile"):
             raise ValueError(f"loss={self.loss!r} has no meaning for complex numbers.")
         parts, both = np.concatenate([targets.real, targets.imag]), np.tile(weights, 2)
         if self.loss in ("exact", "squared_error"):  # These split into two sums.
-            return self.bind(parts, both, np.zeros_like(parts), price)
+            return self.bind(parts, both, np.zeros_like(parts), penalty)
         radial = self._of_real(np.zeros(len(targets)), weights, targets)
         sizes = np.abs(targets)
         if not np.isclose(radial.value(sizes), radial.value(-sizes), atol=0):
@@ -127,7 +129,7 @@ class Observations:
         named = np.array([each.loss == "exact" for each in self.losses])
         return named[self.members] & (self.weights > 0)
 
-    def loss(self, shift: Array, price: float) -> Loss:
+    def loss(self, shift: Array, penalty: Penalty) -> Loss:
         """Return the loss of ``z + shift``, on the field of ``shift``."""
         targets, members = self.targets.astype(shift.dtype), self.members
         # Groups with one loss make one part, for which the solver has fast paths.
@@ -140,7 +142,7 @@ class Observations:
                 loss = _ignored(len(rows) * (1 + np.iscomplexobj(shift)), self.weights)
             else:
                 bind = self.losses[kind].bind
-                loss = bind(targets[rows], self.weights[rows], shift[rows], price)
+                loss = bind(targets[rows], self.weights[rows], shift[rows], penalty)
             if np.iscomplexobj(shift):
                 rows = np.concatenate([rows, rows + len(members)])
             parts.append((rows, loss))
