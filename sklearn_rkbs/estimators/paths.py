@@ -203,7 +203,7 @@ def fitted(model: Model, training: Training, fits: list[Fit]) -> Model:
 
 def alpha_of(points: Sequence[Fit] | Sequence[Strength]) -> Any:
     """Return the ``alpha`` parameter of these tasks: one number, if they agree."""
-    alphas = [x.alpha if isinstance(x, Fit) else x.value for x in points]
+    alphas = [float(x.alpha if isinstance(x, Fit) else x.value) for x in points]
     return alphas[0] if len(set(alphas)) == 1 else np.array(alphas)
 
 
