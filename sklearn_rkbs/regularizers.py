@@ -25,6 +25,8 @@ class LossBound:
 
     heights: Vector
     slopes: Vector
+    #: The largest norm to consider.
+    reach: float = math.inf
 
     def __call__(self, norms: Vector) -> Vector:
         return (self.heights - self.slopes * norms[:, None]).max(axis=1)
@@ -35,7 +37,7 @@ class LossBound:
         rise = self.slopes[:, None] - self.slopes
         drop = self.heights[:, None] - self.heights
         crossing = (rise > 0) & (drop > 0)
-        return np.append(0.0, drop[crossing] / rise[crossing])
+        return np.minimum(np.append(0.0, drop[crossing] / rise[crossing]), self.reach)
 
 
 class Regularizer(BaseEstimator, ABC):

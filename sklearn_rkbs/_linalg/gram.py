@@ -32,7 +32,7 @@ Inverse: TypeAlias = Callable[[Vector], Vector]
 Attempt: TypeAlias = tuple[Inverse, int]
 
 LAST_ATTEMPT = 300
-_DIRECT_ROWS = 2000
+DIRECT_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class BlockGram(Gram):
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         itemsize = 4 if self.single else 8
         factorable = self.size**2 * itemsize <= STORED_BYTES
-        if self.size > _DIRECT_ROWS:
+        if self.size > DIRECT_ROWS:
             most = STORED_BYTES // (8 * self.size)
             rank = min(int(6 * self.size**0.5), most)
             yield self._nystroem(ridge, rank), self.size // 100

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs._linalg.gram import Attempt, DiagonalInverse, Gram, Inverse
+from sklearn_rkbs._linalg.gram import (
+    DIRECT_ROWS,
+    Attempt,
+    DiagonalInverse,
+    Gram,
+    Inverse,
+)
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
@@ -40,19 +46,14 @@ class SystemSolver:
 
     def solve(self, system: SaddleSystem, rtol: float) -> tuple[Vector, Vector, Vector]:
         """Return x, b and H x, with the residual cut by ``rtol`` if possible."""
-        same_rows = np.array_equal(system.rows, self._rows)
-        unchanged = same_rows and system.gram is self._gram
-        if self._part is None or not unchanged:
+        same_rows = len(system.ridge) == len(self._ridge) and np.array_equal(
+            _listed(system.rows), _listed(self._rows)
+        )
+        same_matrix = same_rows and system.gram is self._gram
+        if self._part is None or not same_matrix:
             self._part = None  # Free the old matrix before building the next.
             self._part = system.gram.restrict(system.rows)
-        if (
-            not same_rows
-            or len(system.ridge) != len(self._ridge)
-            or (
-                len(system.ridge) < _WORTH_KEEPING
-                and not (unchanged and np.array_equal(system.ridge, self._ridge))
-            )
-        ):
+        if not (same_rows and self._worth_reusing(system.ridge, same_matrix)):
             self._inverse = None
         self._gram, self._rows, self._ridge = system.gram, system.rows, system.ridge
 
@@ -63,10 +64,21 @@ class SystemSolver:
                 break
         return iterate.x, iterate.b, iterate.product
 
+    def _worth_reusing(self, ridge: Vector, same_matrix: bool) -> bool:
+        ratios = ridge / self._ridge
+        if same_matrix and np.ptp(ratios) <= 1e-12 * ratios[0]:
+            # Only the strength can have changed. A new factor gives the exact answer.
+            return bool(ratios[0] == 1) or len(ridge) > DIRECT_ROWS
+        return len(ridge) >= _WORTH_KEEPING
+
     def _attempts(self, part: Gram, ridge: Vector) -> Iterator[Attempt]:
         if self._inverse is not None:
             yield self._inverse, 4 + min(len(ridge), 3000) // 100
         yield from part.inverses(ridge)
+
+
+def _listed(rows: Indices | None) -> Indices:
+    return np.zeros(0, np.intp) if rows is None else rows
 
 
 def _elimination(
@@ -129,12 +141,12 @@ class _Iterate:
         direction, previous = np.zeros_like(self.x), np.inf
         for _ in range(budget):
             step = precondition(0.0)
-            energy = step @ self.residual
+            energy = float(step @ self.residual)
             if self._error() <= self.goal or not energy > 0:
                 return self._error() <= self.goal
             direction, previous = step + energy / previous * direction, energy
             product = self.part.multiply(direction)
-            curvature = direction @ (product + self.system.ridge * direction)
+            curvature = float(direction @ (product + self.system.ridge * direction))
             if not curvature > 0:
                 return False
             self._move(direction, product, energy / curvature)

@@ -14,13 +14,15 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import ZeroGram
-from sklearn_rkbs._solver import newton, working_sets
+from sklearn_rkbs._solver import newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 from sklearn_rkbs._solver.subproblem import State, Subproblem
+from sklearn_rkbs.losses import Loss
 
 _MOST_STEPS = 1000
-_PATIENCE = 6
+_PATIENCE = 10
+_MOST_ROUNDINGS = 6
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class _Certified:
 
     point: Iterate
     objective: float
+    #: The dual objective, a lower bound on every other.
+    bound: float
     loss_gap: float
     #: What a stand-in for N costs; 0 where the space uses N itself.
     space_gap: float
@@ -37,15 +41,23 @@ class _Certified:
     def gap(self) -> float:
         return max(self.loss_gap + self.space_gap, 0.0)
 
+    @property
+    def stand_in_gap(self) -> float:
+        """The space's gap, or infinity where it is mere rounding."""
+        return self.space_gap if self.space_gap > 1e-12 * abs(self.bound) else math.inf
+
 
 def _certify(problem: Problem, point: Iterate) -> _Certified:
     element, factor = point.element, point.factor
     values = factor * element.values
     loss = problem.loss.value(values + problem.design @ point.offsets)
     fit, penalty = float(point.a @ values), factor * element.norm**2 / 2
-    loss_gap = loss + problem.loss.conjugate(point.a) + fit
-    space_gap = penalty + factor * element.dual_norm**2 / 2 - fit
-    return _Certified(point, loss + penalty, loss_gap, space_gap)
+    conjugate, energy = (
+        problem.loss.conjugate(point.a),
+        factor * element.dual_norm**2 / 2,
+    )
+    gaps = loss + conjugate + fit, penalty + energy - fit
+    return _Certified(point, loss + penalty, -conjugate - energy, *gaps)
 
 
 def _in_space(point: Iterate, space: Space) -> Iterate:
@@ -84,7 +96,7 @@ def _first_iterate(problem: Problem, strength: float, start: Iterate | None) -> 
     zeros = np.zeros_like(point.a)
     origin = replace(point, a=zeros, lifted=np.zeros_like(point.lifted))
     origin = _in_space(origin, point.element.space)
-    return _search_line(problem, origin, point.a, point.lifted, point.offsets)[0]
+    return _Line(origin, point.a, point.lifted, point.offsets).search(problem.loss)
 
 
 def minimize(
@@ -99,40 +111,89 @@ def minimize(
     ``allowed`` maps the objective to the gap to reach, in place of ``options.tol``.
     """
     allowed = allowed or (lambda value: options.allowed_gap(value, problem.scale))
-    best = current = _certify(problem, _first_iterate(problem, strength, start))
+    current = _certify(problem, _first_iterate(problem, strength, start))
+    records = _Records(current, allowed)
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
-    single, forcing, idle, n_iter = True, 0.01, 0, 0
-    status: Status = "converged"
-    while not best.gap <= allowed(best.objective - best.gap):
-        if n_iter >= most_steps or idle >= _PATIENCE:
-            status = "max_iter" if n_iter == options.max_iter else "stalled"
+    single, forcing, n_iter, misses = True, 0.01, 0, 0
+    while n_iter < most_steps and records.idle < _PATIENCE:
+        # A few more steps are worth taking for exact zeros.
+        if records.converged and not 0 < misses < _MOST_ROUNDINGS:
             break
-        current = _sharpen(problem, current)
-        slack = (
-            0.0 if problem.space.hilbert else forcing * min(current.loss_gap, best.gap)
-        )
-        point, gain = _step(
-            problem,
-            current.point,
-            single,
-            lambda value, slack=slack: max(slack, 0.5 * allowed(value)),
-        )
-        previous, current = current, _certify(problem, point)
+        previous = _sharpen(problem, current)
+        slack = 0.0 if problem.space.hilbert else forcing * records.distance(previous)
+        current = _step(problem, previous, single, _Goal(allowed, slack))
         n_iter += 1
-        gained = gain > 1e-3 * previous.loss_gap > 0
-        if not gained and not current.loss_gap < 0.5 * previous.loss_gap:
-            single, forcing = False, 0.1 * forcing
-        elif problem.space.hilbert and not current.gap < 0.1 * previous.gap:
-            single = False
-        moving = (
-            current.gap < 0.9 * best.gap
-            or gain > 1e-6 * best.gap + 1e-14 * best.objective
-        )
-        idle = 0 if moving else idle + 1
-        best = current if current.gap < best.gap or math.isinf(best.gap) else best
+        records.update(current)
+        if records.converged or current.space_gap <= records.allowed_gap:
+            misses = 0 if _round(problem, current, records, 0.2**misses) else misses + 1
+        if problem.space.hilbert:
+            single &= current.gap < 0.1 * previous.gap
+        elif records.idle:
+            single, forcing = False, max(0.3 * forcing, 1e-4)
         if options.report:
-            options.report(best.objective, best.gap)
-    return Solution(strength, best.objective, best.gap, n_iter, status, best.point)
+            options.report(records.best.objective, records.gap)
+    short: Status = "max_iter" if n_iter == options.max_iter else "stalled"
+    status = "converged" if records.converged else short
+    best, gap = records.best, records.gap
+    return Solution(
+        strength, best.objective, gap, n_iter, status, best.point, records.witness
+    )
+
+
+class _Records:
+    """The best primal point and lower bound so far, and how long they have stood."""
+
+    def __init__(self, first: _Certified, allowed: Callable[[float], float]) -> None:
+        self.best, self.bound, self.allowed = first, first.bound, allowed
+        self.witness = first.point
+        self.own_gap, self.space_gap, self.idle = first.gap, math.inf, 0
+
+    @property
+    def gap(self) -> float:
+        return max(self.best.objective - self.bound, 0.0)
+
+    @property
+    def allowed_gap(self) -> float:
+        return self.allowed(max(self.bound, 0.0))
+
+    @property
+    def converged(self) -> bool:
+        return self.gap <= self.allowed_gap
+
+    def update(self, current: _Certified) -> None:
+        noise = 1e-4 * self.distance(current) + 1e-14 * abs(current.bound)
+        improved = (
+            current.gap < 0.9 * self.own_gap
+            or current.stand_in_gap < 0.9 * self.space_gap
+            or current.bound - self.bound > noise
+            or current.objective < self.best.objective - 0.01 * self.gap - noise
+        )
+        self.idle = 0 if improved else self.idle + 1
+        self.own_gap = min(self.own_gap, current.gap)
+        self.space_gap = min(self.space_gap, current.stand_in_gap)
+        self.offer(current)
+
+    def offer(self, current: _Certified) -> None:
+        """Keep the better point; the newer one if it is good enough."""
+        if current.bound > self.bound:
+            self.bound, self.witness = current.bound, current.point
+        if current.objective < max(self.best.objective, self.bound + self.allowed_gap):
+            self.best = current
+
+    def distance(self, current: _Certified) -> float:
+        """Estimate how far the dual is from its optimum; the primal often lags."""
+        return min(self.gap, current.gap, current.stand_in_gap)
+
+
+@dataclass(frozen=True)
+class _Goal:
+    """How exactly to solve a subproblem: no more than the end result or the model asks."""
+
+    allowed: Callable[[float], float]
+    slack: float
+
+    def __call__(self, objective: float) -> float:
+        return max(self.slack, 0.4 * self.allowed(objective))
 
 
 def _sharpen(problem: Problem, current: _Certified) -> _Certified:
@@ -145,57 +206,90 @@ def _sharpen(problem: Problem, current: _Certified) -> _Certified:
     )
 
 
+def _round(
+    problem: Problem, current: _Certified, records: _Records, boldness: float
+) -> bool:
+    """Solve once with the space's multipliers rounded; tell whether that will do."""
+    space = current.point.element.rounded(boldness)
+    if space is None:
+        return True
+    fixed = _certify(problem, _in_space(current.point, space))
+    fixed = _step(problem, fixed, False, _Goal(records.allowed, 0.0), advance=False)
+    records.offer(fixed)
+    return records.converged and records.best is fixed
+
+
 def _step(
-    problem: Problem, point: Iterate, single: bool, goal: Callable[[float], float]
-) -> tuple[Iterate, float]:
-    """Return the next iterate, and how much the dual objective improved."""
-    state = State(point.a, point.factor * point.element.values, point.offsets)
-    gram, done = point.element.curvature(single), False
-    if working_sets.applies(problem, gram):
+    problem: Problem,
+    current: _Certified,
+    single: bool,
+    goal: _Goal,
+    advance: bool = True,
+) -> _Certified:
+    point, element = current.point, current.point.element
+    state = State(point.a, point.factor * element.model_values, point.offsets)
+    gram, done = element.curvature(single), False
+    if is_tall := tall.applies(problem, gram):
+        state, done = tall.descend(Subproblem(problem, gram, point.factor, goal), state)
+    elif working_sets.applies(problem, gram):
         sub = Subproblem(problem, gram, point.factor, goal)
         state, done = working_sets.descend(sub, state)
     if not done:
         if gram.single and not problem.loss.smooth:  # Its systems are ill-conditioned.
-            gram = point.element.curvature(False)
+            gram = element.curvature(False)
         state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
     a = problem.feasible(state.a)
-    lifted = point.lifted + point.element.space.lift(a - point.a)
-    return _search_line(problem, point, a, lifted, state.offsets)
+    lift = element.space.lift  # Tall features keep a running sum of their own.
+    lifted = lift(a) if is_tall else point.lifted + lift(a - point.a)
+    line = _Line(point, a, lifted, state.offsets)
+    chosen = element.advance(a, lifted) if advance else (1.0, element.space)
+    if chosen:
+        return _certify(problem, line.at(*chosen))
+    # Sampled curvature adds noise to the dual objective, up to the step's goal.
+    noise = goal(max(current.bound, 0.0)) if is_tall else 0.0
+    return _certify(problem, line.search(problem.loss, noise))
 
 
-def _search_line(
-    problem: Problem, start: Iterate, a: Vector, lifted: Vector, offsets: Vector
-) -> tuple[Iterate, float]:
-    """Return a good point between an iterate and a proposal, and the dual's gain."""
-    space, loss = start.element.space, problem.loss
+@dataclass(frozen=True)
+class _Line:
+    """The segment from an iterate to a proposed dual vector and offsets."""
 
-    def at(t: float) -> tuple[float, Iterate]:
-        x, y = a, lifted
-        if t < 1:
-            x, y = (
-                start.a + t * (a - start.a),
-                start.lifted + t * (lifted - start.lifted),
-            )
-        b = start.offsets + t * (offsets - start.offsets)
-        point = Iterate(x, y, space.element(x, y), b, start.strength)
-        return loss.conjugate(x) + start.factor * point.element.energy, point
+    start: Iterate
+    a: Vector
+    lifted: Vector
+    offsets: Vector
 
-    conjugate = loss.conjugate(start.a)
-    initial = conjugate + start.factor * start.element.energy
-    value, point = at(1.0)
-    # Near the optimum the dual is flat to rounding while the primal still improves.
-    noise = 1e-13 * (abs(conjugate) + abs(initial))
-    slope = start.factor * float(start.element.values @ (a - start.a))
-    predicted = conjugate - loss.conjugate(a) - slope
-    if initial - value >= 0.3 * predicted - noise or (
-        space.hilbert and value <= initial
-    ):
-        return point, initial - value
-    t = 1.0
-    while t > 1e-12:
-        t *= 0.6
-        shorter_value, shorter = at(t)
-        if shorter_value >= value - noise and value <= initial + noise:
-            break
-        value, point = shorter_value, shorter
-    return point, initial - value
+    def at(self, t: float, space: Space) -> Iterate:
+        start = self.start
+        ends = [
+            (start.a, self.a),
+            (start.lifted, self.lifted),
+            (start.offsets, self.offsets),
+        ]
+        a, lifted, offsets = (y if t == 1 else x + t * (y - x) for x, y in ends)
+        return Iterate(a, lifted, space.element(a, lifted), offsets, start.strength)
+
+    def search(self, loss: Loss, noise: float = 0.0) -> Iterate:
+        """Return the far end if it is about as good as promised, else the best point."""
+        start, space = self.start, self.start.element.space
+
+        def cost(point: Iterate) -> float:
+            return loss.conjugate(point.a) + point.factor * point.element.energy
+
+        point = self.at(1.0, space)
+        initial, value = cost(start), cost(point)
+        if space.hilbert and value <= initial:
+            return point
+        # Near the optimum the dual is flat to rounding while the primal still improves.
+        noise += 1e-13 * (abs(initial) + start.factor * start.element.energy)
+        slope = start.factor * float(start.element.values @ (self.a - start.a))
+        promised = loss.conjugate(start.a) - loss.conjugate(self.a) - slope
+        if initial - value >= 0.3 * promised - noise and value <= initial + noise:
+            return point
+        for t in 0.6 ** np.arange(1, 55):
+            shorter = self.at(t, space)
+            shorter_value = cost(shorter)
+            if shorter_value >= value - noise and value <= initial + noise:
+                break
+            value, point = shorter_value, shorter
+        return point

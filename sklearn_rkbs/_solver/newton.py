@@ -7,7 +7,7 @@ vector, which makes this a semismooth Newton augmented Lagrangian method.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -16,9 +16,11 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._linalg.systems import SaddleSystem
 from sklearn_rkbs._solver.subproblem import State, Subproblem
+from sklearn_rkbs._solver.turned import turned
+from sklearn_rkbs.losses import Axes, BoxLoss
 
 _MOST_STEPS = 300
-_PATIENCE = 6
+_PATIENCE = 12
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,47 @@ class _SmoothedProblem:
             z = self.predictions(state)
             wanted, curvature = self.response(z)
             free = curvature > 0
-        move = self._direction(state, wanted - state.a, curvature, free, rtol)
-        change = self.predictions(move)
-        fit, bend = state.a @ move.values, move.a @ move.values
-        length = _line_search(
-            lambda t: fit + t * bend - self.response(z + t * change)[0] @ change,
-            initial=fit - wanted @ change,
+        if axes := sub.problem.loss.axes(z, self.anchor, self.smoothing):
+            move = self._turned_direction(state, wanted - state.a, axes, rtol)
+        else:
+            move = self._direction(state, wanted - state.a, curvature, free, rtol)
+        # Moves that leave f as it is look flat, and are needed all the same.
+        return self._follow(state, move, z, wanted, 1.0)
+
+    def predict(self, state: State) -> State:
+        """Take a step that keeps the rows which are inside their box free.
+
+        Just after the anchor or the smoothing has changed, the response would send
+        many of them to a bound, and later steps would fetch them back a few at a time.
+        """
+        loss, z = self.sub.problem.loss, self.predictions(state)
+        if not isinstance(loss, BoxLoss):
+            return state
+        a = self.anchor
+        free = (loss.lower < a) & (a < loss.upper) & ((a != 0) | (loss.epsilon == 0))
+        errors = loss.targets - z - loss.epsilon * np.sign(a)
+        wanted = a + free * errors / self.smoothing
+        move = self._direction(
+            state, wanted - state.a, free / self.smoothing, free, 1e-4
         )
-        return State(
-            *(x + length * d for x, d in zip(state, move, strict=True))
-        ), length
+        return self._follow(state, move, z, self.response(z)[0], 0.0)[0]
+
+    def _follow(
+        self, state: State, move: State, z: Vector, wanted: Vector, uphill: float
+    ) -> tuple[State, float]:
+        """Search along a move; one that does not descend gets the length ``uphill``."""
+        change = self.predictions(move)
+        fit, bend = float(state.a @ move.values), float(move.a @ move.values)
+        initial, length = fit - float(wanted @ change), uphill
+        if initial < 0:
+            length = line_search(
+                lambda t: (
+                    fit + t * bend - float(self.response(z + t * change)[0] @ change)
+                ),
+                initial,
+            )
+        moved = (x + length * d for x, d in zip(state, move, strict=True))
+        return State(*moved), length
 
     def _direction(
         self, state: State, error: Vector, curvature: Vector, free: Vector, rtol: float
@@ -78,6 +111,20 @@ class _SmoothedProblem:
         product += on_free if rows is None else sub.gram.multiply(da[free], rows)
         return State(da, sub.factor * product, factor * db)
 
+    def _turned_direction(
+        self, state: State, error: Vector, axes: Axes, rtol: float
+    ) -> State:
+        """Return the direction for a curvature that is diagonal along other axes."""
+        turn, curvature = axes
+        a, values, offsets = replace(self, sub=turned(self.sub, turn))._direction(
+            state._replace(a=turn @ state.a),
+            turn @ error,
+            curvature,
+            curvature > 1e-12 * curvature.max(),
+            rtol,
+        )
+        return State(a @ turn, values @ turn, offsets)
+
     def _shift_offsets(self, state: State, imbalance: Vector) -> State:
         """Move b downhill where the loss is piecewise linear and Newton has no step."""
         problem, z = self.sub.problem, self.predictions(state)
@@ -93,7 +140,7 @@ class _SmoothedProblem:
             if slope(1.0) >= 0:
                 break
             reach *= 8
-        length = reach * _line_search(slope, slope(0.0))
+        length = reach * line_search(slope, slope(0.0))
         return state._replace(offsets=state.offsets + length * imbalance)
 
     def _shift_each_offset(self, state: State, signs: Vector) -> State:
@@ -113,7 +160,7 @@ class _SmoothedProblem:
         return state._replace(offsets=state.offsets + shifts)
 
 
-def _line_search(slope: Callable[[float], float], initial: float) -> float:
+def line_search(slope: Callable[[float], float], initial: float) -> float:
     """Return a step in (0, 1] near the root of an increasing slope."""
     if not initial < 0 or slope(1.0) <= -0.05 * initial:
         return 1.0
@@ -132,29 +179,48 @@ def _line_search(slope: Callable[[float], float], initial: float) -> float:
 def descend(sub: Subproblem, state: State) -> State:
     """Return a state that reaches the goal, or the best that rounding allows."""
     loss = sub.problem.loss
+    origin, state = state, _sound_start(sub, state)
     gap, goal = sub.progress(state)
     best, best_gap, idle = state, gap, 0
     # The smoothing rounds each kink over this width, in the units of z.
     width = min(gap, sub.problem.scale) / loss.weights.sum()
-    smoothed = _smooth(sub, state.a, width)
+    smoothed, fresh = _smooth(sub, state.a, width), bool(state.a.any())
     for _ in range(_MOST_STEPS):
-        if gap <= goal or idle >= _PATIENCE:
+        # A small gap alone does not make the step one of ascent for the dual.
+        if (gap <= goal and sub.ascends(origin, best)) or idle >= _PATIENCE:
             break
-        rtol = min(max(0.1 * (max(goal, 0) / gap) ** 0.5, 1e-4), 0.1)
+        if fresh and not loss.smooth:
+            state, fresh = smoothed.predict(state), False
+        rtol = min(max(0.1 * (goal / gap) ** 0.5, 1e-4), 0.1) if gap > 0 else 1e-4
         state, length = smoothed.step(state, rtol if loss.smooth else 1e-4)
+        if not np.isfinite(state.values).all():
+            break
         candidate = _within_domain(sub, state)
         gap, goal = sub.progress(candidate)
-        wanted = smoothed.response(smoothed.predictions(state))[0]
-        settled = np.linalg.norm(wanted - state.a) <= 0.3 * np.linalg.norm(
-            wanted - smoothed.anchor
-        )
-        idle = 0 if gap < 0.9 * best_gap else idle + (1 if length == 1 else 0.1)
+        idle = 0 if gap < 0.9 * best_gap else idle + (length == 1)
         if gap < best_gap:
             best, best_gap = candidate, gap
-        if not loss.smooth and settled:
-            width, idle = 0.2 * width, min(idle, _PATIENCE - 1) if width else idle
-            smoothed = _smooth(sub, wanted, width)
+        if loss.smooth:
+            continue
+        wanted = smoothed.response(smoothed.predictions(state))[0]
+        error, stride = (np.linalg.norm(wanted - a) for a in (state.a, smoothed.anchor))
+        if error <= 0.3 * stride:
+            width *= 0.2
+            smoothed, fresh = _smooth(sub, wanted, width), True
     return best
+
+
+def _sound_start(sub: Subproblem, state: State) -> State:
+    """Return the state, or a = 0 if the loss has exploded and is lower there."""
+    problem = sub.problem
+
+    def loss(state: State) -> float:
+        return problem.loss.value(state.values + problem.design @ state.offsets)
+
+    if isinstance(problem.loss, BoxLoss) or loss(state) <= 10 * problem.scale:
+        return state
+    values = state.values - sub.factor * sub.gram.multiply(state.a)
+    return min(state, State(0 * state.a, values, problem.first_offsets), key=loss)
 
 
 def _smooth(sub: Subproblem, anchor: Vector, width: float) -> _SmoothedProblem:

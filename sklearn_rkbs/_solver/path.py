@@ -7,7 +7,7 @@ to the path until the best of them meets that bound.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 from sklearn_rkbs.regularizers import LossBound, Power, Regularizer
 
 _MOST_POINTS = 100
+# A point is solved to this share of the gap that the search has left.
+_ROUGHNESS = 0.003
+# A phi that is not convex may never outgrow the loss. Its search ends this far below
+# the first strength, where float64 runs out, and covers the norms up to there.
+_PATH_END = 1e-8
 # The most that one step beyond the known path changes the logarithm of the strength.
 _STRIDE = math.log(20)
 
@@ -50,150 +55,156 @@ def solve_at_path_point(
     if not regularizer.scalable:
         return solve(problem, regularizer, strength, options, start)
     first = dual.minimize(problem, strength, options, start)
-    slope, growth = (
-        first.point.element.dual_norm,
-        regularizer.derivative(first.point.norm),
-    )
+    slope, growth = _slope(first.point), regularizer.derivative(first.point.norm)
     alpha = slope / growth if slope > 0 and 0 < growth < math.inf else strength
-    search = _Search(problem, regularizer, alpha, options, first.n_iter)
-    search.add(first.point)
+    search = _Search(problem, regularizer, alpha, options)
+    search.add(first)
     return search.run(None)
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    point: Iterate
-    norm: float
-    objective: float
+def _slope(point: Iterate) -> float:
+    """Return how fast the least loss falls with the norm, at a point of the path."""
+    return 2 * point.strength * point.norm
 
 
 class _Search:
     """The points found so far, the lines that they give, and the best of them."""
 
     def __init__(
-        self,
-        problem: Problem,
-        regularizer: Regularizer,
-        alpha: float,
-        options: Options,
-        n_iter: int = 0,
+        self, problem: Problem, regularizer: Regularizer, alpha: float, options: Options
     ) -> None:
         self.problem, self.regularizer, self.alpha = problem, regularizer, alpha
-        self.options, self.n_iter = options, n_iter
-        self.points: list[Iterate] = []
-        self.lines = [(0.0, 0.0)]
-        self.zero = dual.fit_offsets(problem)
-        self.best = self._candidate(self.zero, 0.0)
-        self.add(self.zero)
+        self.options, self.n_iter = options, 0
+        self.path: list[Solution] = []
+        #: The share of the allowed gap that a single point may use.
+        self.care = 0.2
+        self.lines, self.reach = [(0.0, 0.0)], math.inf
+        self.best = dual.fit_offsets(problem)
+        self.objective, self.bound = self._objective(self.best, 0.0), 0.0
+        height, slope = self._add_line(self.best)
+        # A norm well short of where that line reaches 0 is cheap to solve for.
+        self.first_strength = slope**2 / height if height > 0 else 0.0
 
-    def add(self, point: Iterate) -> None:
-        """Use a point for both bounds."""
-        self.lines.append(
-            (-self.problem.loss.conjugate(point.a), point.element.dual_norm)
-        )
-        if point.norm > 0:
-            self.points.append(point)
-            self._offer(self._candidate(point, point.norm))
+    @property
+    def gap(self) -> float:
+        return max(self.objective - self.bound, 0.0)
+
+    def add(self, solution: Solution) -> None:
+        """Use a point of the path for both bounds."""
+        self.n_iter += solution.n_iter
+        self._add_line(solution.witness or solution.point)
+        if solution.point.norm > 0:
+            self.path.append(solution)
+            self._offer(solution.point, solution.point.norm)
 
     def run(self, start: Iterate | None) -> Solution:
         if start is not None and start.norm > 0:
-            self._visit(start.strength, start, 0.0)
-        status: Status = "stalled"
-        for _ in range(_MOST_POINTS):
-            bound, norm = self._lower_bound()
-            gap = max(self.best.objective - bound, 0.0)
-            if self.options.report:
-                self.options.report(self.best.objective, gap)
-            if gap <= self._allowed(bound):
-                status = "converged"
-                # Do not settle for f = 0 while a better f may exist.
-                if (
-                    self.best.norm > 0
-                    or norm == 0
-                    or gap <= 1e-13 * self.problem.scale
-                    or len(self.points) >= 12
-                ):
-                    break
-            if 0 <= self.options.max_iter <= self.n_iter:
-                status = status if status == "converged" else "max_iter"
+            self._visit(start.strength, start, roughly=False)
+        norm = self._raise_bound()
+        for visits in range(_MOST_POINTS):
+            # Do not settle at once for f = 0 while a better f may exist.
+            hopeful = self.best.norm == 0 and norm > 0 and visits < 12
+            if self.gap <= (1e-13 * self.problem.scale if hopeful else self._allowed):
                 break
+            self._forget_rough_points()
             strength = self._next_strength(norm)
-            if not 1e-250 < strength < 1e250 or any(
-                strength == p.strength for p in self.points
-            ):
+            if self._steps_left == 0 or not self._is_new(strength):
                 break
             nearest = min(
-                self.points,
+                (solution.point for solution in self.path),
                 key=lambda point: abs(math.log(point.strength / strength)),
                 default=None,
             )
-            if not self._visit(strength, nearest, bound):
+            before = self.gap
+            self._visit(strength, nearest, roughly=True)
+            norm = self._raise_bound()
+            if self.gap > 0.7 * before and before < 1e3 * self._allowed:
+                self.care *= 0.2  # The points' own errors may be what is left.
+            if not self.path:
                 break
-        best = self.best
+        short: Status = "max_iter" if self._steps_left == 0 else "stalled"
+        status = "converged" if self.gap <= self._allowed else short
         return Solution(
-            self.alpha, best.objective, gap, self.n_iter, status, best.point
+            self.alpha, self.objective, self.gap, self.n_iter, status, self.best
         )
 
-    def _visit(self, strength: float, start: Iterate | None, bound: float) -> bool:
-        """Add the path's point at this strength; tell whether it is worth going on."""
-        options, known = self.options, len(self.points)
-        steps = options.max_iter - self.n_iter if options.max_iter >= 0 else -1
+    @property
+    def _allowed(self) -> float:
+        return self.options.allowed_gap(self.bound, self.problem.scale)
+
+    @property
+    def _steps_left(self) -> int:
+        limit = self.options.max_iter
+        return max(limit - self.n_iter, 0) if limit >= 0 else -1
+
+    def _is_new(self, strength: float) -> bool:
+        known = any(strength == solution.point.strength for solution in self.path)
+        return 1e-250 < strength < 1e250 and not known
+
+    def _visit(self, strength: float, start: Iterate | None, roughly: bool) -> None:
+        """Add the path's point at this strength, as exactly as the search needs yet."""
 
         def allowed(objective: float) -> float:
-            goal = self._allowed(max(bound, min(objective, self.best.objective) / 4))
-            return 0.2 * (goal if self.best.norm > 0 or not known else 1e-3 * goal)
+            estimate = max(self.bound, min(objective, self.objective) / 4)
+            final = self.care * self.options.allowed_gap(estimate, self.problem.scale)
+            rough = _ROUGHNESS * min(self.gap, objective)
+            return min(max(final, roughly * rough), max(rough, 1e-3 * final))
 
-        inner = Options(options.tol, steps)
+        inner = Options(self.options.tol, self._steps_left)
         solution = dual.minimize(self.problem, strength, inner, start, allowed)
-        self.n_iter += solution.n_iter
-        self.add(solution.point)
-        return len(self.points) > known
+        self.add(solution)
+        end = _PATH_END if solution.status == "converged" else _PATH_END**0.5
+        if not self.regularizer.convex and strength < end * self.first_strength:
+            self.reach = max((known.point.norm for known in self.path), default=0.0)
 
-    def _allowed(self, objective: float) -> float:
-        return self.options.allowed_gap(objective, self.problem.scale)
+    def _forget_rough_points(self) -> None:
+        """Drop the points whose error has come to matter; their lines still hold."""
+        limit = max(1.5 * self.care * self.gap, 5 * self.care * self._allowed)
+        exact = [s for s in self.path[:-1] if s.gap <= limit or s.status != "converged"]
+        self.path = exact + self.path[-1:]
 
-    def _lower_bound(self) -> tuple[float, float]:
-        """Return the bound and the norm that attains it; try a point of that norm."""
-        lines = LossBound(*np.array(self.lines).T)
-        slack = 0.2 * self._allowed(self.best.objective)
-        bound, norm = self.regularizer.least(lines, self.alpha, slack)
-        if (
-            self.points
-            and norm > 0
-            and self.best.objective - bound > self._allowed(bound)
-        ):
-            nearest = min(self.points, key=lambda point: abs(point.norm - norm))
-            # A hair inside, so that rounding cannot carry it over a constraint.
+    def _add_line(self, point: Iterate) -> tuple[float, float]:
+        height = -self.problem.loss.conjugate(point.a)
+        self.lines.append((height, point.element.dual_norm))
+        return self.lines[-1]
+
+    def _raise_bound(self) -> float:
+        """Update the lower bound, and return the norm that attains it."""
+        heights, slopes = np.array(self.lines).T
+        slack = 0.2 * self.options.allowed_gap(self.objective, self.problem.scale)
+        lines = LossBound(heights, slopes, self.reach)
+        self.bound, norm = self.regularizer.least(lines, self.alpha, slack)
+        if self.path and norm > 0 and self.gap > self._allowed:
+            # Where phi jumps, the best f sits exactly there: scale one to it, less a
+            # hair, so that rounding cannot carry it over.
+            points = (solution.point for solution in self.path)
+            nearest = min(points, key=lambda point: abs(point.norm - norm))
             strength = nearest.strength * nearest.norm / norm * (1 + 1e-15)
-            self._offer(self._candidate(replace(nearest, strength=strength), norm))
-        return bound, norm
+            self._offer(replace(nearest, strength=strength), norm)
+        if self.options.report:
+            self.options.report(self.objective, self.gap)
+        return norm
 
-    def _candidate(self, point: Iterate, norm: float) -> _Candidate:
+    def _objective(self, point: Iterate, norm: float) -> float:
         z = point.factor * point.element.values + self.problem.design @ point.offsets
         with np.errstate(over="ignore"):
             penalty = self.alpha * float(self.regularizer(np.float64(norm)))
-        return _Candidate(point, norm, self.problem.loss.value(z) + penalty)
+        return self.problem.loss.value(z) + penalty
 
-    def _offer(self, candidate: _Candidate) -> None:
-        if candidate.objective < self.best.objective:
-            self.best = candidate
+    def _offer(self, point: Iterate, norm: float) -> None:
+        if (objective := self._objective(point, norm)) < self.objective:
+            self.best, self.objective = point, objective
 
     def _next_strength(self, norm: float) -> float:
-        if not self.points:
-            # A norm well short of where the first line reaches 0 is cheap to solve for.
-            height, slope = self.lines[1]
-            return slope**2 / height if height > 0 else 0.0
-        positions = np.log([point.strength for point in self.points])
-        if self.regularizer.convex:
-            errors = [
-                self.regularizer.imbalance(p.norm, p.element.dual_norm, self.alpha)
-                for p in self.points
-            ]
+        if not self.path:
+            return self.first_strength
+        phi, points = self.regularizer, [solution.point for solution in self.path]
+        if phi.convex:
+            errors = [phi.imbalance(p.norm, _slope(p), self.alpha) for p in points]
         else:  # Look where the lower bound is least.
-            errors = [math.log(max(norm, 1e-300) / p.norm) for p in self.points]
-        return math.exp(
-            _next_root(positions, np.array(errors), self.regularizer.convex)
-        )
+            errors = [math.log(max(norm, 1e-300) / p.norm) for p in points]
+        positions = np.log([point.strength for point in points])
+        return math.exp(_next_root(positions, np.array(errors), phi.convex))
 
 
 def _next_root(x: np.ndarray, y: np.ndarray, secant: bool) -> float:

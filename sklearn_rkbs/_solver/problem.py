@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,23 @@ class Element(ABC):
     def curvature(self, single: bool) -> Gram:
         """Return the Hessian of the energy; in float32 if ``single`` and it pays."""
 
+    @property
+    def model_values(self) -> Vector:
+        """The gradient of the quadratic model that a Newton step minimises."""
+        return self.values
+
+    def advance(self, a: Vector, lifted: Vector) -> tuple[float, Space] | None:
+        """Return how far to go toward a Newton step, and the space to go on in.
+
+        Only a space that carries multipliers of its own answers; None asks for a line
+        search.
+        """
+        return None
+
+    def rounded(self, boldness: float) -> Space | None:
+        """Return the Hilbert space of those multipliers, negligible ones set to 0."""
+        return None
+
     def sharpened(self) -> Space | None:
         """Return the space with a closer stand-in, or None if there is none."""
         return None
@@ -85,6 +103,8 @@ class Problem:
     design: Vector | Intercepts
     #: Keeps a factorisation between steps. Problems on one space may share it.
     systems: SystemSolver = field(default_factory=SystemSolver)
+    #: What a method keeps from one subproblem for the next, under its own name.
+    notes: dict[str, Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def has_plain_intercept(self) -> bool:

@@ -54,6 +54,8 @@ class Solution(Certificate):
     """A point with its certificate."""
 
     point: Iterate
+    #: The iterate whose dual vector gives the lower bound, if it is another.
+    witness: Iterate | None = None
 
 
 def warn_if_short(solutions: Sequence[Certificate], tol: float) -> None:

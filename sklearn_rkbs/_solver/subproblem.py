@@ -34,3 +34,9 @@ class Subproblem:
         conjugate = loss.conjugate(state.a)
         value = loss.value(state.values + self.problem.design @ state.offsets)
         return value + conjugate + fit, self.goal(max(-conjugate - fit / 2, 0.0))
+
+    def ascends(self, origin: State, state: State) -> bool:
+        """Tell whether the dual objective is no worse than at the origin."""
+        before, after = (self.problem.loss.conjugate(s.a) for s in (origin, state))
+        cost = float((state.a - origin.a) @ (state.values + origin.values)) / 2
+        return after + cost <= before + 1e-13 * (abs(before) + abs(after))

@@ -168,7 +168,7 @@ class FeatureComponents(Components):
         support = np.flatnonzero(a)
         if not len(support):
             return np.zeros(self.features.width)
-        if 4 * len(support) > self.size:
+        if 4 * len(support) > self.size or self.features.tall:
             return self.features.transposed_dot(a)
         return self.features.restrict(support).transposed_dot(a[support])
 
@@ -227,7 +227,7 @@ class _GroupMetric:
         length = float(self.axis @ self.axis)
         if length > 0:
             self.axis /= length**0.5
-            self.shrink = 1 - max(1 + bend.overall * length, 0.0) ** 0.5
+            self.shrink = 1 - max(1 + float(bend.overall) * length, 0.0) ** 0.5
 
     def root(self, rows: Array) -> Array:
         return self._deflate(self._scale(rows))

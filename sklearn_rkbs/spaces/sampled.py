@@ -9,7 +9,8 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._solver import Element, Space
 from sklearn_rkbs.spaces.components import Components
-from sklearn_rkbs.spaces.weighting import Fixed, Weighting, power_mean, weighting_for
+from sklearn_rkbs.spaces.maximum import Multipliers
+from sklearn_rkbs.spaces.weighting import Fixed, PowerMean, Weighting, power_mean
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,15 @@ class SampledSpace(Space):
         eta: Vector | None = None,
     ) -> "SampledSpace":
         """Return the space. The ``eta`` of a nearby solution saves steps."""
-        return cls(components, weights, p, weighting_for(weights, p, eta))
+        weighting: Weighting
+        if p == 2 or len(weights) == 1:
+            weighting = Fixed(weights)
+        elif p == 1:
+            guess = weights if eta is None or not eta.any() else eta
+            weighting = Multipliers(guess / guess.sum())
+        else:
+            weighting = PowerMean.first(weights, p, warm=eta is not None)
+        return cls(components, weights, p, weighting)
 
     @property
     def hilbert(self) -> bool:  # type: ignore[override]
@@ -41,7 +50,7 @@ class SampledSpace(Space):
         return self.components.lift(a)
 
     def element(self, a: Vector, lifted: Vector) -> "SampledElement":
-        return SampledElement(self, lifted, self.components.squares(a, lifted))
+        return SampledElement(self, a, lifted)
 
 
 class SampledElement(Element):
@@ -49,9 +58,10 @@ class SampledElement(Element):
 
     space: SampledSpace
 
-    def __init__(self, space: SampledSpace, lifted: Vector, squares: Vector) -> None:
-        self.space, self.lifted, self.squares = space, lifted, squares
-        self._energy, self.eta = space.weighting.weigh(squares)
+    def __init__(self, space: SampledSpace, a: Vector, lifted: Vector) -> None:
+        self.space, self.a, self.lifted = space, a, lifted
+        self.squares = space.components.squares(a, lifted)
+        self._energy, self.eta = space.weighting.weigh(self.squares)
 
     @property
     def energy(self) -> float:
@@ -76,6 +86,28 @@ class SampledElement(Element):
     def values(self) -> Vector:
         return self.space.components.values(self.lifted, self.eta)
 
+    @property
+    def model_values(self) -> Vector:
+        aim = self.space.weighting.aim(self.squares, self.eta)
+        if aim is self.eta:
+            return self.values
+        return self.space.components.values(self.lifted, aim)
+
+    def advance(self, a: Vector, lifted: Vector) -> tuple[float, Space] | None:
+        space = self.space
+        if not isinstance(space.weighting, Multipliers):
+            return None
+        quadratic = space.components.squares(a - self.a, lifted - self.lifted)
+        linear = space.components.squares(a, lifted) - self.squares - quadratic
+        t, weighting = space.weighting.advance(self.squares, linear, quadratic)
+        return t, replace(space, weighting=weighting)
+
+    def rounded(self, boldness: float) -> Space | None:
+        weighting = self.space.weighting
+        if not isinstance(weighting, Multipliers):
+            return None
+        return replace(self.space, weighting=weighting.rounded(self.squares, boldness))
+
     def curvature(self, single: bool) -> Gram:
         space = self.space
         # A Hilbert space has one Hessian, and its identity lets factors be reused.
@@ -89,7 +121,7 @@ class SampledElement(Element):
 
     def sharpened(self) -> Space | None:
         weighting = self.space.weighting.sharpened(self.squares, self.eta)
-        return weighting and replace(self.space, weighting=weighting)
+        return None if weighting is None else replace(self.space, weighting=weighting)
 
     def loosened(self) -> Space:
         weighting = self.space.weighting.loosened(self.squares, self.eta)

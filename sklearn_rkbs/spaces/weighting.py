@@ -42,6 +42,10 @@ class Weighting(ABC):
         """Return the second derivative, or None where it is 0."""
         return None
 
+    def aim(self, squares: Vector, eta: Vector) -> Vector:
+        """Return the eta that a Newton step starts from."""
+        return eta
+
     def sharpened(self, squares: Vector, eta: Vector) -> "Weighting | None":
         """Return a closer stand-in, or None if this is N^2 / 2 itself."""
         return None
@@ -71,6 +75,14 @@ class PowerMean(Weighting):
     #: For q < 2, the share of the mean square added to each square to keep eta finite.
     padding: float = 0.0
 
+    @classmethod
+    def first(cls, weights: Vector, p: float, warm: bool) -> "PowerMean":
+        """Return the first stand-in for L^p. A warm start skips the continuation."""
+        q = p / (p - 1)
+        if p > 2:
+            return cls(weights, q, q, 1e-4 if p > 8 else 1e-14)
+        return cls(weights, q if warm else min(q, _EASY_EXPONENT), q)
+
     def weigh(self, squares: Vector) -> tuple[float, Vector]:
         if not squares.any():
             return 0.0, self.weights
@@ -84,8 +96,7 @@ class PowerMean(Weighting):
             return None
         padded = np.maximum(self._padded(squares), 1e-30 * squares.max())
         eta = eta - self.padding * eta.sum() / (1 + self.padding) * self._shares
-        # Near q = 1 the norm is almost flat along u_k, and full steps overshoot.
-        excess = max(self.q - 2, -0.9)
+        excess = self.q - 2
         mixture = eta / np.sqrt(eta @ padded)
         return Bend(excess * eta / padded, -excess, mixture)
 
@@ -105,59 +116,3 @@ class PowerMean(Weighting):
 
     def _padded(self, squares: Vector) -> Vector:
         return squares + self.padding * (self._shares @ squares)
-
-
-@dataclass(frozen=True)
-class SoftMaximum(Weighting):
-    """For p = 1: max over the simplex of eta.r^2 / 2 - |eta - center|^2 / (4 rate).
-
-    The maximiser has exact zeros. Moving the center there is the method of
-    multipliers for the constraints r_k <= N.
-    """
-
-    center: Vector
-    #: The rate times N^2, which makes it a pure number.
-    sharpness: float = 0.0
-    rate: float = 0.0
-
-    def weigh(self, squares: Vector) -> tuple[float, Vector]:
-        if not self.rate:
-            return float(self.center @ squares) / 2, self.center
-        eta = project_on_simplex(self.center + self.rate * (squares - squares.max()))
-        moved = eta - self.center
-        return float(eta @ squares - moved @ moved / (2 * self.rate)) / 2, eta
-
-    def bend(self, squares: Vector, eta: Vector) -> Bend | None:
-        if not self.rate:
-            return None
-        active = (eta > 0).astype(np.float64)
-        return Bend(2 * self.rate * active, -2 * self.rate / active.sum(), active)
-
-    def sharpened(self, squares: Vector, eta: Vector) -> Weighting | None:
-        if not squares.any():
-            return None
-        sharpness = min(4 * self.sharpness, 1e6) or float(eta @ eta)
-        return SoftMaximum(eta, sharpness, sharpness / squares.max())
-
-    def loosened(self, squares: Vector, eta: Vector) -> Weighting:
-        return SoftMaximum(eta, min(self.sharpness / 4, 4 * float(eta @ eta)))
-
-
-def project_on_simplex(point: Vector) -> Vector:
-    """Return the nearest nonnegative vector that sums to 1."""
-    ordered = np.sort(point)[::-1]
-    levels = (ordered.cumsum() - 1) / np.arange(1, len(point) + 1)
-    return np.maximum(point - levels[np.flatnonzero(ordered > levels)[-1]], 0)
-
-
-def weighting_for(weights: Vector, p: float, eta: Vector | None = None) -> Weighting:
-    """Return the first stand-in for L^p; ``eta`` is that of a nearby solution."""
-    if p == 2 or len(weights) == 1:
-        return Fixed(weights)
-    if p == 1:
-        center = weights if eta is None or not eta.any() else eta
-        return SoftMaximum(center / center.sum())
-    q = p / (p - 1)
-    if p > 2:
-        return PowerMean(weights, q, q, 1e-4 if p > 8 else 1e-14)
-    return PowerMean(weights, q if eta is not None else min(q, _EASY_EXPONENT), q)
