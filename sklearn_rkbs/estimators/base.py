@@ -150,6 +150,10 @@ class BanachEstimator(BaseEstimator, ABC):
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
         """Set ``function_`` and the attributes of the estimator that this replaces."""
 
+    def _sample_weights(self, rows: TrainingRows) -> Vector:
+        """Return the rows' weights without class weights, which gamma ignores."""
+        return rows.weights
+
     def _shape_coef(self, coef: Vector) -> Vector:
         return coef
 
@@ -210,7 +214,7 @@ class BanachEstimator(BaseEstimator, ABC):
         )
         if learned is not None:
             choice = replace(choice, kernel=learned.bands_)
-        measure = choice.discretize(rows.X, rows.weights, p)
+        measure = choice.discretize(rows.X, self._sample_weights(rows), p)
         if self._is_precomputed():
             measure = Bands([Precomputed(X)])
         # Centring keeps digits. It changes a linear function by a constant, so there

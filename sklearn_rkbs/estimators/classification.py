@@ -277,6 +277,9 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
     def _loss_choice(self) -> LossChoice:
         return LossChoice(self.loss)
 
+    def _sample_weights(self, rows: TrainingRows) -> Vector:
+        return rows.weights / self.class_weight_[rows.y[:, 0].astype(np.intp)]
+
     def _tasks(self, rows: TrainingRows, automatic: Automatic) -> list[Task]:
         labels = rows.y[:, 0]
         members = [np.flatnonzero(labels == k) for k in range(len(self.classes_))]
