@@ -31,7 +31,7 @@ def move(request):
         yield lambda array: library.asarray(array, **options)
 
 
-def check_same_model(model, move, size=len(y)):
+def check_same_model(model, move, size):
     data, targets = X[:size], (LABELS if is_classifier(model) else y)[:size]
     usual = clone(model).fit(data, targets)
     moved = move(data)

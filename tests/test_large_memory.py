@@ -93,6 +93,14 @@ def test_too_many_components_are_refused(kernel):
         model.fit(np.zeros((100_000, 1)), np.zeros(100_000))
 
 
+def test_a_large_precomputed_matrix_of_integers_is_read_as_float64(monkeypatch):
+    counts = (10 * X).astype(int)
+    model, gram = BanachKernelRidge(0.3, kernel="precomputed"), counts @ counts.T
+    expected = model.fit(gram, y).predict(gram)
+    monkeypatch.setattr(inputs, "_COPIED_BYTES", 0)
+    assert_allclose(model.fit(gram, y).predict(gram), expected)
+
+
 def test_exact_kernel_on_a_huge_file_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "_COPIED_BYTES", 0)
     monkeypatch.setattr(sample, "_LOADED_BYTES", 1000)

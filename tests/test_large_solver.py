@@ -51,7 +51,8 @@ def compare(monkeypatch):
 @pytest.mark.parametrize("loss", REGRESSION_LOSSES + CLASSIFICATION_LOSSES)
 def test_every_loss(compare, loss, p, tol):
     kind = BanachRegressor if loss in REGRESSION_LOSSES else BanachSVC
-    compare(kind(0.05, loss=loss, p=p, tol=tol, **NODES))
+    width = {"epsilon": 0.5} if loss in ("epsilon_insensitive", "huber") else {}
+    compare(kind(0.05, loss=loss, p=p, tol=tol, **width, **NODES))
 
 
 @pytest.mark.parametrize(
@@ -60,9 +61,9 @@ def test_every_loss(compare, loss, p, tol):
         BanachKernelRidge(0.1, p=4, fit_intercept=False, **NODES),
         BanachKernelRidge(30, p=1, kernel="linear", regularizer="linear"),
         BanachKernelRidge(1e-6, n_components=40),
-        BanachRegressor(regularizer=Ivanov(20.0), p=1.5, **NODES),
+        BanachRegressor(regularizer=Ivanov(20.0), epsilon=0.5, p=1.5, **NODES),
         BanachRegressor(1e6, loss="quantile", quantile=0.95, **NODES),
-        BanachRegressor(0.1, epsilon=100.0, **NODES),
+        BanachRegressor(0.1, epsilon=10.0, **NODES),
         BanachSVC(C=1e3, n_components=40),
         BanachSVC(0.1, p=1, n_components=40, fit_intercept=False),
     ],
@@ -94,4 +95,6 @@ def test_running_sums_equal_fresh_ones():
         weights[rng.integers(len(X), size=20)] = weights.max()
         weighted = np.cos(X).T * weights
         assert_allclose(matrix.running_sum(weights), weighted.sum(axis=1), rtol=1e-11)
-        assert_allclose(matrix.running_moment(weights), weighted @ np.cos(X), rtol=1e-11)
+        assert_allclose(
+            matrix.running_moment(weights), weighted @ np.cos(X), rtol=1e-11
+        )

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.arrays import Indices, Vector, take
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.gram import FeatureGram, Gram
 from sklearn_rkbs._linalg.rows import RowMatrix
@@ -27,8 +27,6 @@ from sklearn_rkbs._solver.thinning import Sampler, Screen
 
 _MOST_STEPS = 300
 _PATIENCE = 3
-import os
-DEBUG = os.environ.get("TALL")
 
 
 def applies(problem: Problem, gram: Gram) -> bool:
@@ -75,13 +73,17 @@ class _Descent:
     def __init__(self, sub: Subproblem, start: State, progress: _Progress) -> None:
         assert isinstance(sub.gram, FeatureGram)
         self.sub, self.start, self.progress = sub, start, progress
+        assert isinstance(sub.problem.design, np.ndarray)
         self.loss, self.design = sub.problem.loss, sub.problem.design
         self.features, self.metric = sub.gram.features, sub.gram.metric
         if progress.features is not self.features:
             progress.features = self.features
-            progress.sums = [RunningSum(self.features.sparse_sum) for _ in self.design.T]
+            progress.sums = [
+                RunningSum(self.features.sparse_sum) for _ in self.design.T
+            ]
         self.lifted = self.features.transposed_dot(start.a)
         self.u, self.b = np.zeros(self.features.width), start.offsets
+        self.widest, self.idle = _width(sub.problem, math.inf), 0
         #: How far the start is from the predictions that the first model is taken at.
         self.lag: Vector = start.values + self.design @ self.b - progress.z
 
@@ -90,12 +92,14 @@ class _Descent:
         smoothing = 0.0 if self.loss.smooth else progress.width / self.loss.weights
         return self.loss.response(z, progress.anchor, smoothing)
 
+    def objective(self, z: Vector, u: Vector) -> float:
+        penalty = self.start.a @ self.start.values / 2 + u @ u / (2 * self.sub.factor)
+        return float(self.loss.value(z) + penalty + self.reduced(self.lifted) @ u)
+
     def goal(self, z: Vector, u: Vector, gap: float) -> float:
         """Return the gap to reach, given a point and its gap."""
-        start, sub = self.start, self.sub
-        penalty = start.a @ start.values / 2 + u @ u / (2 * sub.factor)
-        objective = self.loss.value(z) + penalty + self.reduced(self.lifted) @ u
-        return sub.goal(max(min(objective - gap, sub.problem.scale), 0.0))
+        least = min(self.objective(z, u) - gap, self.sub.problem.scale)
+        return self.sub.goal(max(least, 0.0))
 
     def reduced(self, lifted: Vector) -> Vector:
         return self.metric.root(lifted[None, :])[0]
@@ -127,7 +131,9 @@ class _Descent:
     def change(self, move: _Move, rows: Indices | None) -> Vector:
         """Return the change in z at some rows, and 0 at the others."""
         change, at = np.zeros(self.features.size), slice(None) if rows is None else rows
-        change[at] = self.values(move.du, rows) + self.design[at] @ move.db + self.lag[at]
+        change[at] = (
+            self.values(move.du, rows) + self.design[at] @ move.db + self.lag[at]
+        )
         return change
 
     def certified(
@@ -143,7 +149,6 @@ class _Descent:
             inside = self.loss.project(a)
             gap, clipped = self.loss.gap(z, inside), inside != a
             count = np.count_nonzero(clipped)
-            if DEBUG: print("      cert gap %.3g goal %.3g clipped %d"%(gap, self.goal(z, self.u + move.du, gap), count), rows is None or len(rows))
             if count > most or not gap <= self.goal(z, self.u + move.du, gap):
                 return None
             if not count:
@@ -171,58 +176,85 @@ class _Descent:
             return reach
         return reach * line_search(lambda t: slope(reach * t), move.slope)
 
-    def step(self, may_estimate: bool) -> tuple[State | None, float]:
-        """Return the solution if this step finds it, and else about what it gains."""
-        progress, lazy = self.progress, self.features.compute is not None
+    def step(self, may_estimate: bool) -> State | None:
+        """Take a step, and return the solution if it is found."""
+        progress = self.progress
         wanted, curvature = self.response(progress.z)
         model = _Model(wanted, progress.sampler.thin(curvature))
         move = self.direction(model)
-        rows = seen = progress.screen.rows if progress.screen else None
-        count = np.count_nonzero(model.curvature)
-        telling = 8 * self.features.width < count < len(wanted) / 4
-        if not may_estimate:
-            rows = seen = None
-        elif rows is None and telling and lazy:
+        screen = progress.screen if may_estimate else None
+        rows = seen = screen.rows if screen else None
+        if may_estimate and not screen and self.is_telling(model.curvature):
             seen = np.flatnonzero(model.curvature)
         change = self.change(move, seen)
-        if (solution := self.certified(model, move, change, seen)) is not None:
+        trusted = screen.share(change) if screen else math.inf
+        if trusted >= 1 and (solution := self.certified(model, move, change, seen)):
             if model.curvature is curvature:
                 progress.z = progress.z + change
-            return solution, 0.0
+            return solution
         if seen is not rows:
             change = self.change(move, rows)
-        length, gain = 1.0, curvature @ change**2
-        if not self.lag.any():
-            length = self.length(wanted, move, change)
-            gain = -move.slope * max(length, length**-3)
-            assumed = model.curvature @ change**2 + move.du @ move.du / self.sub.factor
-            progress.sampler.review(curvature * change**2, assumed)
-        elif curvature.any():  # A far move blurs what is known about the kinks.
-            progress.width = max(progress.width, np.abs(change[curvature > 0]).mean())
-        if DEBUG: print("   step len %.3g gain %.3g free %d sampled %d width %.3g pinned %d"%(length,-move.slope*length/2,np.count_nonzero(curvature),np.count_nonzero(model.curvature),self.progress.width,progress.sampler.pinned.sum()))
+        if self.lag.any():
+            self.resume(move, change, rows)
+            return None
+        length = min(self.length(wanted, move, change), trusted)
+        assumed = model.curvature @ change**2 + move.du @ move.du / self.sub.factor
+        progress.sampler.review(curvature * change**2, assumed)
+        self.advance(move, change, length, rows)
+        self.idle = 0 if -move.slope > 1e-15 * self.sub.problem.scale else self.idle + 1
+        self.adapt_smoothing(-move.slope, length)
+        return None
+
+    def is_telling(self, curvature: Vector) -> bool:
+        """Tell whether the sampled rows show the gap, and cost less than a pass."""
+        count, features = int(np.count_nonzero(curvature)), self.features
+        return bool(features.compute) and 8 * features.width < count < features.size / 4
+
+    def resume(self, move: _Move, change: Vector, rows: Indices | None) -> None:
+        """Go where the last subproblem's model points, unless the start is better."""
+        progress, z = self.progress, self.progress.z + self.lag
+        before, self.lag = self.objective(z, self.u), np.zeros_like(z)
+        distance = float(np.abs(take(change[:, None], rows)).mean())
+        self.advance(move, change, 1.0, rows)
+        if not self.objective(progress.z, self.u) <= before:
+            self.u, self.b = np.zeros_like(self.u), self.start.offsets
+            progress.z, progress.screen = z, None
+        if distance < 0.3 * progress.width:
+            self.adapt_smoothing(0.0, 1.0)
+        else:  # A far move blurs what is known about the kinks.
+            progress.width = max(progress.width, min(distance, self.widest))
+
+    def advance(
+        self, move: _Move, change: Vector, length: float, rows: Indices | None
+    ) -> None:
+        """Move, and renew the screen if the predictions have drifted too far."""
+        progress, change = self.progress, length * change
         self.u, self.b = self.u + length * move.du, self.b + length * move.db
-        self.lag = np.zeros_like(self.lag)
-        self.follow(length * change, everywhere=rows is None)
-        return None, gain
+        progress.z = progress.z + change
+        if rows is not None and progress.screen and progress.screen.holds(progress.z):
+            return
+        if progress.screen:
+            progress.z = self.start.values + self.values(self.u) + self.design @ self.b
+        if self.features.compute:
+            progress.screen = Screen.around(progress.z, change, self.response)
 
-    def follow(self, change: Vector, everywhere: bool) -> None:
-        """Update the predictions, and the screen if they have drifted too far."""
-        progress = self.progress
-        z = progress.z + change
-        if not everywhere and progress.screen and not progress.screen.holds(z):
-            z = self.start.values + self.values(self.u) + self.design @ self.b
-            everywhere = True
-        if everywhere and self.features.compute is not None:
-            progress.screen = Screen.around(z, change, self.response)
-        progress.z = z
-
-    def sharpen(self, gain: float) -> None:
-        """Smooth the kinks less, if the smoothing is what now limits the gap."""
-        progress, z = self.progress, self.progress.z
-        wanted = self.response(z)[0]
-        cost = self.loss.gap(z, wanted)
-        if gain < 5 * cost and cost > 0.3 * self.goal(z, self.u, cost):
+    def adapt_smoothing(self, decrement: float, length: float) -> None:
+        """Smooth the kinks less if that limits the gap, and more if steps are tiny."""
+        if self.loss.smooth:
+            return
+        progress, wanted = self.progress, self.response(self.progress.z)[0]
+        cost = self.loss.gap(progress.z, wanted)
+        goal = self.goal(progress.z, self.u, cost)
+        if decrement * max(length, length**-3) < 5 * cost and cost > 0.3 * goal:
             progress.anchor, progress.width = wanted, 0.3 * progress.width
+        elif length < 0.2 and decrement * length > 10 * max(cost, goal):
+            progress.width = min(3 * progress.width, self.widest)
+
+
+def _width(problem: Problem, gap: float) -> float:
+    """Return a smoothing under which Newton's method closes this gap quickly."""
+    excess = max(min(gap, problem.scale), 1e-13 * problem.scale, 1e-300)
+    return 2 * excess / float(problem.loss.weights.sum())
 
 
 def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
@@ -231,23 +263,16 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
     assert isinstance(sub.gram, FeatureGram)
     if "tall" not in problem.notes:
         sampler = Sampler(sub.gram.size, sub.gram.features.width)
-        excess = max(min(gap, problem.scale), 1e-13 * problem.scale)
-        width = 2 * excess / problem.loss.weights.sum()
         z = state.values + problem.design @ state.offsets
-        problem.notes["tall"] = _Progress(sampler, width, state.a, z)
+        problem.notes["tall"] = _Progress(sampler, _width(problem, gap), state.a, z)
     progress: _Progress = problem.notes["tall"]
     # A gap that hardly moved shows that the last estimate of it was wrong.
     may_estimate = not 0.5 * progress.gap < gap < 2 * progress.gap
-    descent, progress.gap, idle = _Descent(sub, state, progress), gap, 0
-    if DEBUG: print("descend gap %.3g"%gap)
+    descent, progress.gap = _Descent(sub, state, progress), gap
     for _ in range(_MOST_STEPS):
-        solution, gain = descent.step(may_estimate)
-        if solution is not None:
+        if solution := descent.step(may_estimate):
             return solution, True
-        if not problem.loss.smooth:
-            descent.sharpen(gain)
-        idle = 0 if gain > 1e-15 * problem.scale else idle + 1
-        if idle > _PATIENCE:
+        if descent.idle > _PATIENCE:
             break
     del problem.notes["tall"]
     return state, False

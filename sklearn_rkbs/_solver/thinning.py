@@ -60,12 +60,20 @@ class Screen:
             return None
         reach = 2 * _typical(change[free])
         margin = 2 * np.abs(change) + 3 * reach
-        rows = np.flatnonzero(free | (response(z - margin)[0] != response(z + margin)[0]))
-        return cls(rows, z[rows], reach) if 3 * len(rows) < len(z) else None
+        rows = np.flatnonzero(
+            free | (response(z - margin)[0] != response(z + margin)[0])
+        )
+        if not (reach > 0 and 3 * len(rows) < len(z)):
+            return None
+        return cls(rows, z[rows], reach)
 
     def holds(self, z: Vector) -> bool:
         """Tell whether the other rows are likely to be still clear of the kinks."""
         return _typical(z[self.rows] - self.origin) <= self.reach
+
+    def share(self, change: Vector) -> float:
+        """Return how much of a change the screened rows can be trusted to judge."""
+        return 2 * self.reach / (_typical(change[self.rows]) or 1e-300)
 
 
 def _typical(values: Vector) -> float:

@@ -3,16 +3,13 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._linalg.arrays import (
@@ -20,36 +17,25 @@ from sklearn_rkbs._linalg.arrays import (
     Indices,
     Vector,
     is_dask,
-    like,
-    on_host,
     take,
-    to_host,
-    with_precision,
 )
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
 from sklearn_rkbs.estimators.automatic import Automatic, learn_measure
 from sklearn_rkbs.estimators.inputs import (
-    beside,
-    check_same_device,
     is_external,
-    map_lazily,
     streamed,
-    validate_inputs,
     validate_training,
 )
+from sklearn_rkbs.estimators.prediction import Predictor, row_numbers
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical, check_weights
 from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task
 from sklearn_rkbs.measures.choice import MeasureChoice, center_of, rank_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
 from sklearn_rkbs.regularizers import as_regularizer
-from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion
 from sklearn_rkbs.spaces.sample import Fit, Sample
-
-# Predictions go through in chunks of about this many entries.
-_CHUNK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,7 @@ class Training:
     automatic: Automatic
 
 
-class BanachEstimator(BaseEstimator, ABC):
+class BanachEstimator(Predictor, ABC):
     """Validates, discretizes the measure, solves each task and keeps the functions."""
 
     alpha: Any
@@ -121,17 +107,6 @@ class BanachEstimator(BaseEstimator, ABC):
         warn_if_short(fits, self.tol)
         return self
 
-    @property
-    def coef_(self) -> Vector:
-        """The weight of each input, with ``kernel="linear"``."""
-        check_is_fitted(self)
-        function = self.function_
-        if not isinstance(function.measure, Inputs):
-            raise AttributeError('coef_ is only available with kernel="linear".')
-        coef = np.zeros((function.coef.shape[1], self.n_features_in_))
-        coef[:, function.measure.columns] = function.coef.T
-        return beside(self._shape_coef(coef), self._offsets)
-
     @abstractmethod
     def _encode(
         self, X: Any, y: Any, sample_weight: Any
@@ -153,9 +128,6 @@ class BanachEstimator(BaseEstimator, ABC):
     def _sample_weights(self, rows: TrainingRows) -> Vector:
         """Return the rows' weights without class weights, which gamma ignores."""
         return rows.weights
-
-    def _shape_coef(self, coef: Vector) -> Vector:
-        return coef
 
     def _check_parameters(self) -> None:
         check_number(self.p, "p", at_least=1, words=["auto"])
@@ -204,7 +176,7 @@ class BanachEstimator(BaseEstimator, ABC):
         p = choice.default_p if self.p == "auto" else float(self.p)
         X, y, weights = self._encode(X, y, sample_weight)
         choice.check_size(X.shape[0])
-        inputs = _row_numbers(X) if self._is_precomputed() else streamed(canonical(X))
+        inputs = row_numbers(X) if self._is_precomputed() else streamed(canonical(X))
         merged, loss = TrainingRows.merge(inputs, y, weights), self._loss_choice()
         rows = merged.pooled() if loss.squared else merged
         learned = (
@@ -312,7 +284,6 @@ class BanachEstimator(BaseEstimator, ABC):
         self.p_ = training.p
         self._fits = [dict(vars(fit), coef=np.zeros(0)) for fit in fits]
         fits = self._complete(training, fits)
-        self.function_: Expansion
         self._offsets = np.array([fit.offsets.sum() for fit in fits])
         self.measure_ = training.sample.fitted_measure(fits)
         self.n_components_ = rank_of(training.sample.measure)
@@ -329,27 +300,9 @@ class BanachEstimator(BaseEstimator, ABC):
             self.measure_.set_params(kernels=[Precomputed()])
         self._move_beside(training.X)
 
-    def _move_beside(self, X: Array) -> None:
-        """Move the fitted arrays to X's device, as scikit-learn's convention asks."""
-        if on_host(X):
-            return
-        parameters = self.get_params(deep=False)
-        for name, value in vars(self).items():
-            if name not in parameters and isinstance(value, np.ndarray):
-                vars(self)[name] = beside(value, X)
-
     def _complete(self, training: Training, fits: list[Fit]) -> list[Fit]:
         """Return a fit for each output, given those of the tasks."""
         return fits
-
-    def _intercepts(self) -> Vector:
-        """Return the intercepts for uncentred inputs."""
-        function = self.function_
-        if not isinstance(function, FeatureExpansion) or function.center is None:
-            return self._offsets
-        if not isinstance(function.measure, Inputs):
-            return self._offsets
-        return self._offsets - function.center[function.measure.columns] @ function.coef
 
     def _store_support(
         self, training: Training, table: Vector, support: Indices
@@ -365,45 +318,10 @@ class BanachEstimator(BaseEstimator, ABC):
         self.shape_fit_ = training.X.shape
         self.fit_status_ = int(any(fit["status"] != "converged" for fit in self._fits))
 
-    def _predicted(self, X: ArrayLike, finish: Any, method: str) -> Array:
-        """Return the result of a public method where X is; for Dask, lazily."""
-        check_is_fitted(self)
-        check_same_device(X, self._offsets, f"{type(self).__name__}.{method}")
-        if is_dask(X):
-            return self._checked_outputs(validate_inputs(self, X), finish)
-        return beside(self._outputs(X, finish), X)
-
-    def _outputs(self, X: ArrayLike, finish: Any = None) -> Vector:
-        """Return f + b for each problem, passed through ``finish`` chunk by chunk."""
-        return np.asarray(self._checked_outputs(validate_inputs(self, X), finish))
-
-    def _checked_outputs(self, X: Array, finish: Any) -> Array:
-        if is_dask(X):
-            return map_lazily(X, partial(self._checked_outputs, finish=finish))
-        offsets, parts = to_host(self._offsets), []
-        step = _CHUNK_ENTRIES // max(len(offsets), min(X.shape[1], 2000), 16)
-        for span in spans(X.shape[0], step):
-            rows = with_precision(take(X, span), single=False)
-            values = self._evaluate(canonical(rows)) + offsets
-            parts.append(values if finish is None else finish(values))
-        return np.concatenate(parts)
-
-    def _evaluate(self, X: Array) -> Vector:
-        function = self.function_
-        bands = function.measure
-        if isinstance(bands, Bands) and isinstance(bands.kernels[0], Precomputed):
-            function = copy.copy(function)
-            function.measure, X = Bands([Precomputed(X)]), _row_numbers(X)
-        return function(X)
-
 
 def per_problem(values: list[Any]) -> Any:
     """Return the one value, or an array with an entry for each problem."""
     return np.array(values).item() if len(values) == 1 else np.array(values)
-
-
-def _row_numbers(X: Array) -> Array:
-    return like(np.arange(X.shape[0])[:, None], X)
 
 
 def _print_step(objective: float, gap: float) -> None:

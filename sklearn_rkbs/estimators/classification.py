@@ -258,8 +258,8 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         weighted = weights * self.class_weight_[labels]
         if np.count_nonzero(np.bincount(labels, weighted)) < 2:
             raise ValueError(
-                "At least 2 classes must have rows of positive weight, but the data has "
-                "at most 1 class that does."
+                "At least 2 classes must have rows of positive weight, but the data "
+                "has at most 1 class that does."
             )
         return X, labels[:, None].astype(np.float64), weighted
 

@@ -177,7 +177,7 @@ class BanachKernelRidge(_Regression):
         self.function_ = training.sample.expansion(fits)
         table, intercepts = self._dual_table(training, fits), self._intercepts()
         self.dual_coef_ = table[:, 0] if self._flat else table
-        self.intercept_ = float(intercepts[0]) if self._flat else intercepts
+        self.intercept_: Any = float(intercepts[0]) if self._flat else intercepts
         self.X_fit_ = np.zeros((0, 0)) if is_external(training.X) else training.X
 
 

@@ -180,7 +180,7 @@ class _PivotedFactor:
             raise IndefiniteKernelError
         chances = self.weights * self.residuals
         chances[self.residuals <= 10 * _SPANNED * self.diagonal] = 0
-        count = min(count, np.count_nonzero(chances))
+        count = min(count, int(np.count_nonzero(chances)))
         if not count:
             return 0.0
         keys = chances / rng.exponential(size=len(chances))

@@ -88,7 +88,7 @@ class Sample:
                 point.factor * point.element.eta[self.components.groups] * point.lifted
             )
         return Fit(
-            *(getattr(solution, name) for name in Certificate.__dataclass_fields__),
+            **{name: getattr(solution, name) for name in Certificate.__annotations__},
             support=support if rows is None else rows[support],
             dual_coef=c[support],
             eta=eta,
@@ -102,7 +102,7 @@ class Sample:
         """Return a copy of the measure with its weights written out, and ``eta_``."""
         measure = copy.copy(self.measure)
         if "weights" in vars(measure):
-            vars(measure)["weights"] = self.masses
+            measure.set_params(weights=self.masses)
         measure.eta_ = (
             fits[0].eta if len(fits) == 1 else np.array([f.eta for f in fits])
         )
