@@ -184,9 +184,12 @@ class Automatic:
             )
             # At p = 1 the strength must outgrow the noise, which adds up as sqrt(n).
             shift = (size / (0.75 * len(y))) ** max(1 / p - 0.5, 0)
+        elif self._known_ridge:
+            pilot = spectrum.fit(y, self._known_ridge / trial.part.unit)
         else:
-            known = self._known_ridge
-            pilot = spectrum.fit(y, known and known / trial.part.unit)
+            pilot = spectrum.fit(y)
+            # More rows resolve part of what a few of them take for noise.
+            shift *= (len(y) / size) ** 0.25
         return Pilot(pilot.strength * shift, pilot.noise)
 
     def _regression_strength(self, target: _Target, epsilon: float) -> float:
@@ -198,7 +201,7 @@ class Automatic:
             walk = Walk(trial.sample, self.p, self.fit_intercept, bound)
             needed = honest_quantile(walk, loss.quantile, strength)
             # A fit of more rows passes through a smaller share of them.
-            strength = max(strength, needed * (len(target.y) / target.size) ** 0.4)
+            strength = max(strength, needed * (len(target.y) / target.size) ** 0.3)
         return strength * trial.part.unit * target.scale ** (_degree(loss) - 2)
 
 

@@ -92,7 +92,7 @@ def honest_quantile(walk: Walk, level: float, least: float) -> float:
     weights = walk.problem.loss.weights
     shares = weights / weights.sum()
     tail, side = min(level, 1 - level), np.sign(level - 0.5)
-    allowed = 1.15 * tail + shares @ shares
+    allowed = 1.1 * tail + shares @ shares
     excess = math.nan
     # Strong fits are the cheap ones, so the walk comes down from them.
     for strength in least * _STRIDE ** np.arange(5.0, -1, -1):

@@ -97,7 +97,7 @@ class MeasureChoice:
             if count == "auto" and p == 2:
                 return Bands([fourier.kernel(center_of(X, weights))])
             if count == "auto":
-                count = fourier.node_count(_spans(X))
+                count = fourier.node_count(_spans(X), X.shape[0])
             return fourier.nodes(count, X.shape[1], self.random_state)
         finite = isinstance(self.kernel, FeatureMeasure)
         if self.n_components != "auto" and (finite or self.name in _WHOLE):

@@ -1,6 +1,7 @@
 """Named Fourier measures: each has a closed-form kernel and a quadrature."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -13,6 +14,11 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.measures import kernels
 from sklearn_rkbs.measures.discrete import Nodes
 from sklearn_rkbs.measures.quadrature import unit_points
+
+# Beyond this many rows the nodes are halved, as a fit's cost grows with their square.
+_FEW_ROWS = 8192
+# On very wide input, the frequencies of an automatic count stay within 512 MiB.
+_AUTOMATIC_ENTRIES = 2**26
 
 
 class FourierMeasure(BaseEstimator, ABC):
@@ -40,14 +46,24 @@ class FourierMeasure(BaseEstimator, ABC):
         frequencies, weights = self._standard_nodes(count, n_features, random_state)
         return Nodes(frequencies * self.bandwidths(n_features), weights / weights.sum())
 
-    def node_count(self, spans: Vector) -> int:
-        """Return enough nodes for inputs that range over these spans."""
+    def node_count(self, spans: Vector, n_rows: int) -> int:
+        """Return enough nodes for this many rows, which range over these spans."""
         radians = float(self.bandwidths(len(spans)) @ spans)
         if len(spans) == 1:  # Several nodes to each cycle that the data can resolve.
-            wanted, least, most = 2 * self._reach * radians, 256, 8192
+            wanted, most = max(2 * self._reach * radians, 256), 8192
         else:
-            wanted, least, most = 128 * radians, 1024, 4096
-        return 2 ** math.ceil(math.log2(min(max(wanted, least), most)))
+            wanted = max(128 * radians, 1024)
+            most = 4096 if n_rows <= _FEW_ROWS else 2048
+            most = min(most, max(_AUTOMATIC_ENTRIES // len(spans), 256))
+        count = min(2 ** math.ceil(math.log2(min(wanted, most))), most)
+        if len(spans) == 1 and math.pi * count < radians:
+            warnings.warn(
+                f"The data spans {radians / math.tau:.0f} cycles of the measure's "
+                f"frequencies, more than {count} nodes can tell apart. Lower the "
+                "bandwidth, raise n_components, or use p=2.",
+                stacklevel=2,
+            )
+        return count
 
 
 class _GammaMeasure(FourierMeasure):
