@@ -181,6 +181,12 @@ def test_degenerate_data_gives_a_valid_measure(rng, case, width):
     assert np.linalg.eigvalsh(K)[0] > -1e-9 * K.max()
 
 
+@pytest.mark.parametrize("weights", [[0, 0], [1, -1], [1, np.nan], [1, 1, 1]])
+def test_bad_weights_are_refused(weights):
+    with pytest.raises(ValueError, match="sample_weight"):
+        LearnedMeasure().fit([[0], [1]], [0, 1], weights)
+
+
 AWKWARD = {
     "duplicate": lambda X, rng: np.c_[X, X, X[:, :1]],
     "one-hot": lambda X, rng: np.c_[X, np.eye(40)[rng.integers(40, size=len(X))]],

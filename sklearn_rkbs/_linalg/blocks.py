@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from sklearn import get_config
@@ -25,6 +26,19 @@ _threads_taken = threading.Lock()
 @functools.cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Run many small products serially: NumPy's and SciPy's thread pools fight."""
+    if not _threads_taken.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _threads_taken.release()
 
 
 def block_entries(array: Array, in_cache: bool = True) -> int:

@@ -11,7 +11,7 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.measures.learned.sample import Targets
 
 # The share of the squared loss in the loss for classes; the rest is the log loss.
-_SQUARED_SHARE = 0.4
+_SQUARED_SHARE = 0.55
 # An error beyond this many typical ones marks an outlier.
 _OUTLIER = 8.0
 

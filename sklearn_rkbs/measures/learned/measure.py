@@ -9,6 +9,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._linalg.arrays import Array, Vector, dense
+from sklearn_rkbs._linalg.blocks import one_blas_thread
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
@@ -84,6 +85,13 @@ class LearnedMeasure(BaseEstimator):
         weights = np.ones(len(targets))
         if sample_weight is not None:
             weights = np.asarray(sample_weight, dtype=np.float64)
+        if weights.shape != (len(targets),) or not (
+            weights.min() >= 0 and 0 < weights.max() < np.inf
+        ):
+            raise ValueError(
+                "sample_weight needs a finite, nonnegative entry for each row, and "
+                "they must not all be zero."
+            )
         rng = np.random.default_rng(
             check_random_state(self.random_state).randint(2**31 - 1)
         )
@@ -113,7 +121,8 @@ def _narrow(
     mixture = Mixture(X, targets)
     if targets.values.size == 0:
         return mixture.finished()
-    mixture.learn(rng)
+    with one_blas_thread():
+        mixture.learn(rng)
     bands, noise = mixture.finished()
 
     rows = choose_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)

@@ -52,7 +52,7 @@ class Band:
         self.parameters = [self.log_weight, self.log_scale, self.log_scales]
         self.mixing = None
         if mixed:
-            self.mixing = Parameter((width, width), 0.03, 600, reach=0.1 / width)
+            self.mixing = Parameter((width, width), 0.035, 240, reach=0.25 / width)
             self.parameters.append(self.mixing)
 
     def weight(self) -> float:
