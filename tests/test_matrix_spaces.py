@@ -24,7 +24,11 @@ def triplets(size=25):
 
 POWERS = [1, 1.001, 1.1, 1.5, 2, 3, 100]
 SPACES = [
-    *(schatten_space(products(*shape), p) for p in POWERS for shape in [(6, 4), (3, 7)]),
+    *(
+        schatten_space(products(*shape), p)
+        for p in POWERS
+        for shape in [(6, 4), (3, 7)]
+    ),
     *(SemidefiniteSpace(triplets(), p) for p in POWERS),
     TwoSidedSpace(products(3, 4), np.array([0.1, 1, 9]), np.array([0.01, 1, 2, 30])),
 ]
@@ -37,7 +41,7 @@ def element_at(space, a):
 @pytest.mark.parametrize("space", SPACES)
 def test_derivatives_match_differences(space):
     a, earlier, direction = np.random.default_rng(1).normal(size=(3, 25))
-    space = element_at(space, earlier).sharpened() or space
+    space = element_at(space, earlier).loosened()
     element, step = element_at(space, a), 1e-6
     up, down = (element_at(space, a + h * direction) for h in (step, -step))
     slope = (up.energy - down.energy) / (2 * step)

@@ -277,15 +277,16 @@ class BanachMetricLearner(
         task = self._task(triplets, signs, self.constraint_weights_, paired=True)
         if not self._chooses_strength:
             return self._solve(task)
-        units = np.sort(pairs, axis=1) @ [len(points), 1]
+        units = pairs.min(axis=1) * len(points) + pairs.max(axis=1)
         folds = held_out_folds(units, (signs > 0).astype(np.intp), self.random_state)
         best = validate(task, folds)
         return self._solve(task, best.strength, best.start)
 
     def _fit_labels(self, points: Vector, rows: TrainingRows) -> Solution:
-        labels = rows.y[:, 0].astype(np.int32)
+        labels = rows.y[:, 0].astype(np.intp)
         anchors = choose_anchors(labels, self.random_state)
-        found, embedded, solution, typical = [], points, None, 0.0
+        solution: Solution | None = None
+        found, embedded, typical = [], points, 0.0
         for remaining in reversed(range(self.n_rounds)):
             found.append(nearest_triplets(embedded, labels, anchors, self.n_neighbors))
             indices, counts, earlier = accumulated(found)
@@ -296,7 +297,7 @@ class BanachMetricLearner(
             damping = (typical / np.maximum(spreads, typical)) ** 2
             weights = counts * rows.weights[indices[:, 0]] * damping
             task = self._task(triplets, np.ones(len(weights)), weights, False)
-            start = solution and task.extend(solution.point, earlier)
+            start = task.extend(solution.point, earlier) if solution else None
             # The cost of I / typical, which makes margins about 1, is then that of
             # one anchor's triplets.
             cost = points.shape[1] ** (2 / self.p_) / typical**2

@@ -268,7 +268,10 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
             for coupling in couplings
         ]
         models = [(schatten_space(each, self.p_), free.design) for each in entries]
-        best, solution = self._solve_cells(cells, models, intercepts, cells.rows, rows)
+        disparity = _disparity(features) if self._is_named("linear") else 1.0
+        best, solution = self._solve_cells(
+            cells, models, intercepts, cells.rows, rows, disparity
+        )
         self._store(coordinates, couplings[best], free, solution, cells)
         table = np.zeros(Y.shape)
         table[rows, tasks] = cells.dual_coefficients(solution.point)
@@ -309,6 +312,13 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         if isinstance(function, FeatureExpansion) and function.center is not None:
             intercepts = intercepts - function.center @ function.coef
         self.intercept_ = float(intercepts[0]) if self._flat else intercepts
+
+
+def _disparity(features: Vector) -> float:
+    """Return the ratio of the largest column's energy to the smallest that counts."""
+    energies = np.einsum("ij,ij->j", features, features)
+    top = energies.max()
+    return float(top / energies[energies > 1e-18 * top].min()) if top else 1.0
 
 
 def _targets(y: Any) -> Vector:

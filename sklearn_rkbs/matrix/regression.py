@@ -83,6 +83,7 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         intercepts: Intercepts,
         units: Indices,
         names: Indices,
+        disparity: float = 1.0,
     ) -> tuple[int, Solution]:
         """Return which space and design validates best, and its solution.
 
@@ -95,12 +96,12 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         y = cells.y - intercepts @ first
         tasks = [Task(s, y, cells.weights, B, LossChoice().bind) for s, B in models]
         folds = held_out_folds(units, intercepts.groups, self.random_state)
-        self.epsilon_ = self._width(tasks[-1], folds)
+        self.epsilon_ = self._width(tasks[-1], folds, disparity)
         loss = partial(self._loss.bind, epsilon=self.epsilon_)
         tasks = [replace(task, loss=loss) for task in tasks]
         chosen, strength, start = 0, 1.0, self._resumed(tasks[0])
         if self._chooses_strength:
-            results = [validate(task, folds) for task in tasks]
+            results = [validate(task, folds, disparity) for task in tasks]
             chosen = int(np.argmin([result.score for result in results]))
             strength, start = results[chosen].strength, results[chosen].start
         if self.alpha == 0 and cells.deviations.any():
@@ -117,10 +118,10 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         point = replace(solution.point, offsets=offsets)
         return chosen, replace(solution, objective=objective, point=point)
 
-    def _width(self, squared: Task, folds: list[Array]) -> float:
+    def _width(self, squared: Task, folds: list[Array], disparity: float) -> float:
         if not self._loss.has_width or self.epsilon != "auto":
             return float(self.epsilon) if self._loss.has_width else 0.0
-        noise = float(np.median(np.abs(validate(squared, folds).errors)))
+        noise = float(np.median(np.abs(validate(squared, folds, disparity).errors)))
         floor = 1e-3 * float(np.abs(squared.targets).mean()) or 1.0
         return _WIDTHS[self.loss] * max(noise, floor)
 
@@ -140,7 +141,7 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         a, offsets, strength = self._point
         if (len(a), len(offsets)) != task.design.shape or strength == np.inf:
             return None
-        space, shape = task.space, np.shape(self._proximal.get("center"))
+        space, shape = task.space, np.shape(self._proximal.get("center", 0))
         if isinstance(space, SpectralSpace) and shape == space.observations.shape:
             task = replace(task, space=replace(space, **self._proximal))
         return start_from(task.problem(), a, offsets, strength)

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
 
 # From this p up to 2, Newton's method does well on the exact map.
@@ -129,6 +130,8 @@ class SpectralSpace(MatrixSpace):
     sharpenings: int = 0
     #: How far the center was from being dual to its A.
     defect: float = np.inf
+    #: Until the next step: the A to which the center is exactly dual.
+    guess: Vector | None = None
 
     @property
     def softness(self) -> float:
@@ -139,10 +142,12 @@ class SpectralSpace(MatrixSpace):
         natural = float(min(self.observations.shape)) ** max(2 / self.p - 1, 0)
         return float(natural / _SHARPENING**self.sharpenings)
 
-    def moved(self, center: Vector, change: int, defect: float) -> Self:
+    def moved(self, center: Vector, change: int, defect: float = np.inf) -> Self:
         """Return the space with another center, and softness changed by some steps."""
         count = min(max(self.sharpenings + change, 0), _MOST_SHARPENINGS)
-        return replace(self, center=center, sharpenings=count, defect=defect)
+        return replace(
+            self, center=center, sharpenings=count, defect=defect, guess=None
+        )
 
 
 class SpectralElement(MatrixElement):
@@ -185,10 +190,36 @@ class SpectralElement(MatrixElement):
         defect = self.norm**2 + self.dual_norm**2 - 2 * pairing
         # A softer map is easier for Newton's method: keep it while it makes progress.
         slow = defect > 0.25 * self.space.defect
-        return self.space.moved(self.matrix, int(slow), defect)
+        guess = self.lifted + self.space.softness * (self.space.center - self.matrix)
+        return replace(self.space.moved(self.matrix, int(slow), defect), guess=guess)
+
+    @cached_property
+    def _model(self) -> "SpectralElement":
+        """The element at which Newton's method linearises.
+
+        Just after the center has moved, this one would drop directions of W that
+        later steps then fetch back a few at a time. The one at the guess keeps them.
+        """
+        assert self.space.guess is not None
+        return type(self)(replace(self.space, guess=None), self.space.guess)
+
+    @property
+    def model_values(self) -> Vector:
+        if self.space.guess is None:
+            return self.values
+        change = self._model.bend(self.lifted - self.space.guess)
+        return self.space.observations.read(self._model.matrix + change)
+
+    def curvature(self, single: bool) -> Gram:
+        if self.space.guess is None:
+            return super().curvature(single)
+        return self._model.curvature(single)
+
+    def advance(self, a: Vector, lifted: Vector) -> tuple[float, SpectralSpace] | None:
+        return None if self.space.guess is None else (1.0, self._model.space)
 
     def loosened(self) -> SpectralSpace:
-        return self.space.moved(self.matrix, -2, np.inf)
+        return self.space.moved(self.matrix, -2)
 
     def _symmetric_features(self, left: Vector, right: Vector) -> Vector:
         """Return the features of the symmetric part, given rows in the own basis."""

@@ -1,6 +1,6 @@
 """Choosing the strength by walking down the path and scoring held-out observations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
 from sklearn_rkbs.regularizers import Power
 
 _STEP = 3.0
-_MOST_STEPS = 40
+_RANGE = 1e-10
 _OPTIONS = Options(tol=3e-3, max_iter=30)
 # From this many observations, one fold of five is steady enough.
 _MANY = 2000
@@ -93,45 +93,66 @@ class Validated(NamedTuple):
     errors: Vector
 
 
-def validate(task: Task, folds: list[Array]) -> Validated:
-    """Return the strength of least held-out loss."""
+def validate(task: Task, folds: list[Array], disparity: float = 1.0) -> Validated:
+    """Return the strength of least held-out loss.
+
+    ``disparity`` is the ratio of the largest input's variance to the smallest's.
+    """
     problem = task.problem()
-    # The penalty then leaves f almost no room: see the test for f = 0.
     slope = fit_offsets(problem).element.dual_norm if problem.scale > 0 else 0.0
+    # At this strength f can remove only a small part of the loss.
+    first = slope**2 / problem.scale if slope > 0 else 1.0
+    best = Validated(np.inf, first, None, np.zeros(1))
     if not (slope > 0 and folds):
-        strength = slope**2 / problem.scale if slope > 0 else 1.0
-        return Validated(np.inf, strength, None, np.zeros(1))
-    strength = slope**2 / problem.scale
-    walks = [_Walk(task, held_out) for held_out in folds]
-    best, worse = Validated(np.inf, strength, None, np.zeros(1)), 0
-    for _ in range(_MOST_STEPS):
-        fitted, score = np.sum([walk.step(strength) for walk in walks], axis=0)
-        if score < best.score * (1 - 1e-4):
-            errors = np.concatenate([walk.errors for walk in walks])
-            best = Validated(score, strength, walks[0].point, errors)
-        # Columns in very different units make flat stretches, which are not the end.
-        worse = worse + 1 if score > best.score * (1 + 1e-3) else 0
-        interpolating = fitted < 0.01 * score or score < 1e-8 * problem.scale
-        if worse == 2 or score > 1.05 * best.score or interpolating:
+        return best
+    worse, patience = 0, 4
+    for result in _walk(
+        [_Fold(task, held_out) for held_out in folds], first, disparity
+    ):
+        if result.score < best.score:
+            # Until something has been learned, a rise may be a large, useless column.
+            patience = 2 if result.score < 0.98 * best.score < np.inf else patience
+            best, worse = result, 0
+            continue
+        worse += 2 if result.score > 1.05 * best.score else 1
+        if worse >= patience:
             break
-        strength /= _STEP
     assert best.start is not None
     return best._replace(start=task.extend(best.start, np.flatnonzero(~folds[0])))
 
 
-class _Walk:
-    """Warm-started fits of one fold."""
+def _walk(folds: list["_Fold"], first: float, disparity: float) -> Iterator[Validated]:
+    """Yield points of ever less strength, as long as the path leads anywhere new."""
+    strength, last = first, np.inf
+    while strength > _RANGE * first / disparity:
+        fitted, score = np.sum([fold.step(strength) for fold in folds], axis=0)
+        moved = fitted < (1 - 1e-3) * last
+        if moved:
+            errors = np.concatenate([fold.errors for fold in folds])
+            yield Validated(score, strength, folds[0].point, errors)
+            last = fitted
+        # Inputs in very different units make flat stretches, which are not the end.
+        elif strength < 1e-3 * first / disparity:
+            return
+        exact = fitted < max(0.01 * score, 1e-9 * folds[0].problem.scale)
+        if exact or any(fold.stalled for fold in folds):
+            return
+        strength /= _STEP if moved else _STEP**2
+
+
+class _Fold:
+    """Warm-started fits that leave some observations out."""
 
     def __init__(self, task: Task, held_out: Array) -> None:
         self.problem = task.restrict(np.flatnonzero(~held_out)).problem()
         self.rest = task.restrict(np.flatnonzero(held_out))
         self.point: Iterate | None = None
-        self.errors = np.zeros(0)
+        self.errors, self.stalled = np.zeros(0), False
 
     def step(self, strength: float) -> tuple[float, float]:
         """Return the loss on the fitted and on the held-out observations."""
         solution = solve(self.problem, Power(2), strength, _OPTIONS, self.point)
-        self.point = solution.point
+        self.point, self.stalled = solution.point, solution.status == "stalled"
         predictions = self.rest.predict(self.point)
         self.errors = self.rest.targets - predictions
         fitted = solution.objective - strength * self.point.norm**2
