@@ -1,20 +1,27 @@
 """A user's convex loss, of which only values are known.
 
-Slopes are central differences. They only steer the solver: the certificate rests on
-values and on convexity.
+Slopes are one-sided differences, which by convexity enclose the subgradients.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.losses import Loss
 
-# Steps of the differences, relative to the size of the predictions.
-_FINE, _COARSE = 1e-8, 1e-5
+
+class _Probe(NamedTuple):
+    """The loss at z, and its slopes to the left and to the right."""
+
+    z: Vector
+    level: Vector
+    left: Vector
+    right: Vector
+    step: Vector
 
 
 @dataclass(frozen=True)
@@ -44,24 +51,10 @@ class CallableLoss(Loss):
         return float(self._each(z).sum())
 
     def conjugate(self, a: Vector) -> float:
-        low, high = np.arcsinh((self._reach - self.targets) / self.scale)
-        best = self._at(
-            _root(
-                lambda t: self._slope(self._at(t)) + a,
-                low,
-                high,
-                _FINE / 10,
-                self._noise(a),
-            )
-        )
-        step = 2 * self._step(best, _FINE)
-        left, middle, right = (
-            -a * z - self._each(z) for z in (best - step, best, best + step)
-        )
-        # A concave function whose peak lies between three points stays below this.
-        return float((2 * np.maximum(middle, (left + right) / 2)).sum()) - float(
-            np.minimum(left, right).sum()
-        )
+        best = self._minimum(a, 0.0, self.targets)
+        # Within a step of the probe, convexity allows no more than this.
+        slack = best.step * np.maximum(best.right + a, -best.left - a)
+        return float((slack - a * best.z - best.level).sum())
 
     def project(self, a: Vector) -> Vector:
         return np.clip(a, *self._domain)
@@ -70,19 +63,50 @@ class CallableLoss(Loss):
         self, z: Vector, anchor: Vector, smoothing: Vector | float
     ) -> tuple[Vector, Vector]:
         start = z - smoothing * anchor
-        # The proximal point is start + smoothing * a, where the slope is -a.
-        most = self.project(-self._slope(start))
-        share = _root(
-            lambda t: (
-                np.sign(most) * (t * most + self._slope(start + smoothing * t * most))
-            ),
-            np.zeros_like(z),
-            np.ones_like(z),
-            1e-10,
-            self._noise(most),
+        best = self._minimum(0.0, 1 / smoothing, start)
+        a = np.minimum(
+            np.maximum((best.z - start) / smoothing, -best.right), -best.left
         )
-        bend = self._bend(start + smoothing * share * most)
-        return share * most, bend / (1 + smoothing * bend)
+        bend = self._bend(best)
+        return self.project(a), bend / (1 + smoothing * bend)
+
+    def _minimum(self, tilt: Any, stiffness: Any, start: Vector) -> _Probe:
+        """Minimise ``loss + tilt z + stiffness (z - start)^2 / 2`` in each row.
+
+        Secants settle a smooth row in a few steps. Where they falter, tangents cross
+        at a kink, and bisection ensures the end.
+        """
+        low, high = self._ends
+        z, last = np.clip(start, low[0], high[0]), np.full(len(start), np.inf)
+        before, rate = z, stiffness + self._typical / self.scale**2
+        for count in range(100):
+            probe, pull = self._probe(z), tilt + stiffness * (z - start)
+            slope = (probe.left + probe.right) / 2
+            noise = 3e-8 * np.abs(pull) + 4e-16 * stiffness * np.abs(z)
+            noise += self._rounding / probe.step
+            excess = slope + pull
+            low = np.where(excess < 0, (z, probe.level, slope), low)
+            high = np.where(excess > 0, (z, probe.level, slope), high)
+            live = np.abs(excess) > np.abs(probe.right - probe.left) / 2 + noise
+            live &= high[0] - low[0] > probe.step
+            if not live.any():
+                break
+            with np.errstate(all="ignore"):
+                rate = (excess - last) / (z - before) if count else rate
+                secant = z - excess / rate
+                fallback = (
+                    _crossing(low, high) if count % 2 else self._between(low, high)
+                )
+            quick = np.abs(excess) < 0.5 * np.abs(last)
+            quick &= (low[0] < secant) & (secant < high[0])
+            before, last = z, excess
+            z = np.where(live, np.where(quick, secant, fallback), z)
+        return probe
+
+    def _between(self, low: Vector, high: Vector) -> Vector:
+        """Return the middle, on a scale that is logarithmic far from the target."""
+        ends = np.arcsinh((np.array([low[0], high[0]]) - self.targets) / self.scale)
+        return self.targets + self.scale * np.sinh(ends.mean(axis=0))
 
     def _each(self, z: Vector) -> Vector:
         with np.errstate(over="ignore"):
@@ -94,35 +118,38 @@ class CallableLoss(Loss):
                 )
             return np.minimum(self.weights * values, 1e250)
 
-    def _at(self, t: Vector) -> Vector:
-        return self.targets + self.scale * np.sinh(t)
+    def _probe(self, z: Vector, size: float = 0.0) -> _Probe:
+        # The step is finest near the target, where kinks usually are.
+        size = size or (1e-8 if self._rounding.any() else 1e-13)
+        step = 1e-8 * np.abs(z - self.targets) + size * (self.scale + np.abs(z))
+        level, left, right = self._each(z), z - step, z + step
+        slopes = ((self._each(x) - level) / (x - z) for x in (left, right))
+        return _Probe(z, level, next(slopes), next(slopes), step)
 
-    def _step(self, z: Vector, size: float) -> Vector:
-        return size * (self.scale + np.abs(z))
-
-    def _noise(self, slopes: Vector) -> Vector:
-        """Return about the rounding error of slopes of this size."""
-        return 3e-8 * (np.abs(slopes) + self._typical / self.scale)
-
-    def _slope(self, z: Vector) -> Vector:
-        z = np.clip(z, *self._reach)
-        step = self._step(z, _FINE)
-        return (self._each(z + step) - self._each(z - step)) / (2 * step)
-
-    def _bend(self, z: Vector) -> Vector:
+    def _bend(self, fine: _Probe) -> Vector:
         """Return the second derivative, which is huge at a kink."""
-        z = np.clip(z, *self._reach)
-        level, bend = self._each(z), np.zeros_like(z)
-        for step in self._step(z, 2 * _FINE), self._step(z, _COARSE):
-            left, right = self._each(z - step), self._each(z + step)
-            rise = left + right - 2 * level
-            noise = 1e-14 * (level + self._typical + np.abs((right - left) / step * z))
-            bend = np.maximum(bend, np.where(rise > noise, rise / step**2, 0))
+        bend = np.zeros_like(fine.z)
+        for _, level, left, right, step in fine, self._probe(fine.z, 1e-5):
+            noise = (1e-14 * level + 20 * self._rounding) / step
+            bend = np.maximum(bend, (right - left > noise) * (right - left) / step)
         return bend
 
     @cached_property
+    def _ends(self) -> list[Vector]:
+        """The prediction, the loss and its slope at each end of the reach."""
+        return [np.array(self._probe(z, 1e-5)[:3]) for z in self._reach]
+
+    @cached_property
+    def _rounding(self) -> Vector:
+        """The error of a value near the target: 0 unless the formula cancels there."""
+        spacing = 2 ** np.round(np.log2(1e-7 * (self.scale + np.abs(self.targets))))
+        values = [self._each(self.targets + k * spacing) for k in range(1, 8)]
+        noisy = np.abs(np.diff(values, 3, axis=0)).max(axis=0) > 1e-19 * self._typical
+        return 4e-16 * self._typical * (noisy.mean() > 0.25)
+
+    @cached_property
     def _typical(self) -> Vector:
-        """The size of the terms that may cancel within the user's formula."""
+        """About the loss of an error as large as the predictions."""
         sides = (self._each(self.targets + sign * self.scale) for sign in (-1, 1))
         return np.minimum(*sides)
 
@@ -150,32 +177,8 @@ class CallableLoss(Loss):
         return np.minimum(lower, 0), np.maximum(upper, 0)
 
 
-def _root(
-    function: Callable[[Vector], Vector],
-    low: Vector,
-    high: Vector,
-    width: float,
-    small: Vector,
-) -> Vector:
-    """Return where increasing functions cross 0, or else the nearer end.
-
-    False position, with Anderson and Bjoerck's damping of an end that stays, settles
-    a smooth function in a few steps. Bisection takes over at a jump.
-    """
-    far, near = low, high
-    at_far, at_near = np.minimum(function(low), 0), np.maximum(function(high), 0)
-    near, at_near = np.where(at_far >= -small, (far, at_far), (near, at_near))
-    slow = np.zeros(len(low), dtype=bool)
-    for _ in range(100):
-        live = (np.abs(near - far) > width) & (np.abs(at_near) > small)
-        if not live.any():
-            break
-        share = np.where(slow, 0.5, at_near / np.where(live, at_near - at_far, 1))
-        middle = near + live * share * (far - near)
-        value = function(middle)
-        ratio = value / np.where(live, at_near, 1)
-        crossed, slow = ratio < 0, np.abs(ratio) > np.where(slow, 0.9, 0.5)
-        far = np.where(crossed, near, far)
-        at_far = np.where(crossed, at_near, at_far * np.where(slow, 1, 1 - ratio))
-        near, at_near = middle, np.where(live, value, at_near)
-    return near
+def _crossing(low: Vector, high: Vector) -> Vector:
+    """Return where the tangents at two points cross; the middle if they do not."""
+    (start, level, slope), width = low, high[0] - low[0]
+    share = (high[2] - (high[1] - level) / width) / (high[2] - slope)
+    return start + width * np.where((share > 0) & (share < 1), share, 0.5)

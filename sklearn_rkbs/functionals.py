@@ -149,7 +149,8 @@ class Averages(Functionals):
         self.points = check_points(points)
         size = len(self.points)
         masses = np.ones(size) if weights is None else np.asarray(weights, np.float64)
-        for name, shape in [("groups", np.shape(groups)), ("weights", masses.shape)]:
+        groups = np.asarray(groups)
+        for name, shape in [("groups", groups.shape), ("weights", masses.shape)]:
             if shape != (size,):
                 raise ValueError(f"{name} has shape {shape}, expected ({size},).")
         if not (np.isfinite(masses).all() and masses.min() >= 0):

@@ -104,14 +104,14 @@ class AnalysisMixin:
         count = self._offsets.shape[0]
         index = 0 if problem is None and count == 1 else problem
         check_number(index, "problem", at_least=0, below=count, integer=True)
-        intercepts = to_host(self.intercept_) if np.ndim(self.intercept_) else None
+        flat = isinstance(self.intercept_, float)
         return to_function(
             self.function_,
             index,  # type: ignore[arg-type]
             measure=self.measure_,
             p=self.p_,
             n_features=self.n_features_in_,
-            intercept=self.intercept_ if intercepts is None else intercepts[index],
+            intercept=float(self.intercept_ if flat else self.intercept_[index]),
             norm=self.norm_ if count == 1 else float(self.norm_[index]),
         )
 

@@ -149,7 +149,8 @@ class BandSeries(Series):
         return BandSeries(self.frame, list(merged), np.vstack(list(merged.values())))
 
     def semi_inner(self, other: "BandSeries") -> complex:
-        return np.vdot(other.least.dual_coef, observe(other.least.groups, self.probe))
+        least = other.least
+        return least.dual_coef.conj() @ observe(least.groups, self.probe)
 
     @cached_property
     def least(self) -> "BandSeries":
@@ -209,7 +210,9 @@ class BandSeries(Series):
         series = record(point.a, point.element).scaled(point.factor)
         assert isinstance(series, BandSeries)
         if point.element.dual_norm > 0:
-            series.known_norm = max(point.a @ targets, 0) / point.element.dual_norm
+            series.known_norm = (
+                max(float(point.a @ targets), 0) / point.element.dual_norm
+            )
         return series
 
 

@@ -35,20 +35,25 @@ def equation_residual(
         pull = size(fit_offsets(problem).a)
         return max(1 - alpha * regularizer.derivative(0.0) / pull, 0.0) if pull else 0.0
     loss, base = problem.loss, problem.design @ offsets
-    # At a kink, take the subgradient that one proximal step from the fit's own finds.
-    anchor = 2 * strength * dual_coef
+    if regularizer.scalable:  # At a kink, one function has many strengths.
+        strength = alpha * regularizer.derivative(norm) / (2 * norm) or strength
+    own = 2 * strength * dual_coef
     smoothing = 0.0 if loss.smooth else typical_diagonal(problem) / (2 * strength)
-    slopes, first = (
-        loss.response(z, anchor, smoothing)[0] for z in (base + values, base)
-    )
-    if regularizer.scalable:
-        penalty = alpha * regularizer.derivative(norm) / norm * dual_coef
-    else:  # On the boundary of a ball, every slope is a subgradient of phi.
-        penalty = anchor * bool(np.isinf(regularizer(1.001 * norm)))
-    residual = size(slopes - penalty) / (max(size(first), size(penalty)) or 1.0)
-    totals = np.abs(first) @ np.abs(problem.design)
-    imbalance = np.abs(slopes @ problem.design) / np.where(totals > 0, totals, 1)
-    return float(imbalance.max(initial=residual))
+
+    def residual(anchor: Vector, penalty: Vector) -> float:
+        # At a kink, take the subgradient that a proximal step from the anchor finds.
+        slopes, first = (
+            loss.response(z, anchor, smoothing)[0] for z in (base + values, base)
+        )
+        error = size(slopes - penalty) / (max(size(first), size(penalty)) or 1.0)
+        totals = np.abs(first) @ np.abs(np.asarray(problem.design))
+        imbalance = np.abs(slopes @ problem.design) / np.where(totals > 0, totals, 1)
+        return float(imbalance.max(initial=error))
+
+    # On the boundary of a ball every slope is a subgradient of phi; inside, only 0.
+    if regularizer.derivative(1.001 * norm) > 0:
+        return residual(own, own)
+    return min(residual(anchor, 0 * own) for anchor in (own, 0 * own))
 
 
 def ample_penalty(dual_coef: Vector, strength: float) -> Penalty:

@@ -96,7 +96,8 @@ class FourierSpace(FunctionSpace):
             frame = FeatureFrame(measure.select(active), *shared, symmetric=named)
         else:
             assert isinstance(measure, Bands)
-            kernels = [as_kernel(with_closed_form(measure.kernels[k])) for k in active]
+            given = [measure.kernels[k] for k in active.tolist()]
+            kernels = [as_kernel(with_closed_form(kernel)) for kernel in given]
             frame = BandFrame(kernels, measure.warp, *shared)
         return frame.complexified() if is_complex else frame
 

@@ -20,6 +20,8 @@ from sklearn_rkbs.spaces.weighting import power_mean
 # How far the even grid goes beyond the series, and the step of the logarithm after it.
 _OVERHANG = 8
 _TAIL_STEP = 0.1
+# The corner of |R| at 0 is rounded over this share of the largest |R|.
+_FLOOR = 1e-10
 _MOST_STEPS = 200
 
 
@@ -39,28 +41,37 @@ class Lattice:
         logarithms = np.arange(_TAIL_STEP / 2, np.log(1e3 * size), _TAIL_STEP)
         self._distances = _OVERHANG * np.exp(logarithms)
         right = 1 / (np.pi * (self._distances[:, None] + np.arange(size)[::-1]))
-        far = np.vstack([right, -right[:, ::-1]])
-        self._near, self._far = fft.rfft([near, near**2]), np.array([far, far**2])
+        self._near = fft.rfft([near, near**2])
+        self._far = np.vstack([right, -right[:, ::-1]]) * self._signs
         self.weights = self._weights(p)
+        decay = np.tile(_OVERHANG / self._distances, 2)
+        self._floors = _FLOOR * np.append(np.ones(oversampling * self._cells), decay)
 
     def envelope(self, coef: Vector) -> Vector:
         """Return R at the nodes."""
         signed = coef * self._signs
         spectrum = fft.rfft(signed, self._length)[:, None] * self._near[0]
         near = fft.irfft(spectrum, self._length)[..., : self._cells]
-        return np.hstack([near.reshape(len(coef), -1), signed @ self._far[0].T])
+        return np.hstack([near.reshape(len(coef), -1), coef @ self._far.T])
 
     def gather(self, masses: Vector) -> Vector:
         """Return the transpose of ``envelope``, applied to masses at the nodes."""
-        return self._sums(masses, 0) * self._signs
+        far = masses[:, -len(self._far) :] @ self._far
+        return self._near_sums(masses, 0) * self._signs + far
+
+    def sizes(self, envelope: Vector) -> Vector:
+        """Return |R|, kept above its rounding error so that its powers are stable."""
+        moduli = _moduli(envelope)
+        largest = moduli.max()
+        return largest * np.sqrt((moduli / (largest or 1)) ** 2 + self._floors**2)
 
     def norm(self, envelope: Vector) -> float:
         """Return the norm of a function."""
-        return power_mean(_moduli(envelope), self.weights, self.p)
+        return power_mean(self.sizes(envelope), self.weights, self.p)
 
     def flux(self, envelope: Vector) -> Vector:
         """Return the gradient of half the squared norm, as masses at the nodes."""
-        sizes = _moduli(envelope) / (self.norm(envelope) or 1.0)
+        sizes = self.sizes(envelope) / (self.norm(envelope) or 1.0)
         return self.weights * np.where(sizes > 0, sizes, 1) ** (self.p - 2) * envelope
 
     def hessian(self, envelope: Vector, trust: Vector | float = 1.0) -> Vector:
@@ -69,10 +80,10 @@ class Lattice:
         Where ``trust`` is 0 a node has the curvature of a quadratic that lies above
         |R|^p for p < 2, instead of its own.
         """
-        parts, sizes = len(envelope), _moduli(envelope)
+        parts, sizes = len(envelope), self.sizes(envelope)
         if not sizes.any():
             return self.spacing * np.eye(parts * self.size)
-        norm, sizes = self.norm(envelope), np.maximum(sizes, 1e-10 * sizes.max())
+        norm = self.norm(envelope)
         unit, bend = envelope / sizes, (self.p - 2) * trust
         masses = self.weights * (sizes / norm) ** (self.p - 2)
         blocks = [
@@ -105,20 +116,22 @@ class Lattice:
         far = special.beta(0.5, (p + 1) / 2) / np.pi * lengths
         return self.spacing * np.concatenate([near.repeat(self._cells), far, far])
 
-    def _sums(self, masses: Vector, which: int) -> Vector:
-        """Return the sums of masses times 1 / (pi (u - k)), or times its square."""
+    def _near_sums(self, masses: Vector, which: int) -> Vector:
+        """Sum the even grid's masses times 1 / (pi (u - k)), or times its square."""
         count = len(self._phases) * self._cells
         near = masses[:, :count].reshape(len(masses), -1, self._cells)
         spectrum = (fft.rfft(near, self._length) * self._near[which].conj()).sum(axis=1)
-        sums = fft.irfft(spectrum, self._length)[:, : self.size]
-        return sums + masses[:, count:] @ self._far[which]
+        return fft.irfft(spectrum, self._length)[:, : self.size]
 
     def _moment(self, masses: Vector) -> Vector:
         """Return the Gram matrix of the envelopes, by partial fractions."""
-        sums = self._sums(masses[None], 0)[0]
+        # The far nodes would lose their digits that way, so they are summed directly.
+        far = masses[-len(self._far) :]
+        sums, diagonal = (self._near_sums(masses[None], k)[0] for k in (0, 1))
         matrix = sums[:, None] - sums
         matrix *= self._reciprocals
-        matrix.flat[:: self.size + 1] = self._sums(masses[None], 1)[0]
+        matrix.flat[:: self.size + 1] = diagonal
+        matrix += (self._far.T * far) @ self._far
         return matrix
 
     @cached_property
@@ -171,7 +184,7 @@ def dual_function(
             if trial.bound / current.bound - 1 >= 0.1 * length * decrement - 1e-15:
                 break
         if lattice.p < 2:
-            trust = _trust(current.envelope, change, envelope, trust, lattice.p)
+            trust = _trust(lattice, current.envelope, change, envelope, trust)
         current, gain = trial, trial.bound / current.bound - 1
         if decrement < 1e-12 or gain <= 0:
             break
@@ -179,15 +192,14 @@ def dual_function(
 
 
 def _trust(
-    old: Vector, change: Vector, new: Vector, trust: Vector | float, p: float
+    lattice: Lattice, old: Vector, change: Vector, new: Vector, trust: Vector | float
 ) -> Vector:
     """Return the slope that Newton's model gave each node, over its new slope.
 
     Plain Newton throws a value near 0 far across it. Damping those nodes alone is a
     primal-dual method, and keeps the fast local convergence.
     """
-    floor = 1e-10 * np.abs(old).max()
-    before, after = (np.maximum(_moduli(x), floor) for x in (old, new))
+    p, before, after = lattice.p, lattice.sizes(old), lattice.sizes(new)
     radial = (old * change).sum(axis=0) / before**2
     predicted = old + change + (p - 2) * trust * radial * old
     ratio = (predicted * new).sum(axis=0) / after**2 * (before / after) ** (p - 2)
