@@ -22,6 +22,7 @@ from sklearn_rkbs._linalg.arrays import (
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
+from sklearn_rkbs.estimators.analysis import AnalysisMixin
 from sklearn_rkbs.estimators.automatic import Automatic, learn_measure
 from sklearn_rkbs.estimators.inputs import (
     is_external,
@@ -53,7 +54,7 @@ class Training:
     automatic: Automatic
 
 
-class BanachEstimator(Predictor, ABC):
+class BanachEstimator(AnalysisMixin, Predictor, ABC):
     """Validates, discretizes the measure, solves each task and keeps the functions."""
 
     alpha: Any
@@ -295,6 +296,7 @@ class BanachEstimator(Predictor, ABC):
         self.dual_gap_ = per_problem([fit.gap for fit in fits])
         self.n_iter_ = per_problem([fit.n_iter for fit in fits])
         self._store_coefficients(training, fits)
+        self._store_profile(training.rows, len(fits))
         if self._is_precomputed():  # The training matrix is of no further use.
             self.function_.measure = Bands([Precomputed()])
             self.measure_.set_params(kernels=[Precomputed()])
