@@ -55,6 +55,8 @@ class RunningMoment:
         if self._last is None:
             return None
         earlier, matrix, peak = self._last
+        if np.array_equal(earlier, weights):
+            return self._last
         common = np.flatnonzero((earlier > 0) & (weights > 0))
         if not len(common):
             return None

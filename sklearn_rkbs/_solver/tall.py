@@ -67,6 +67,22 @@ class _Move(NamedTuple):
     slope: float
 
 
+@dataclass(frozen=True)
+class _Hessian:
+    """The Hessian in (u, b) for some curvature, with u eliminated."""
+
+    curvature: Vector
+    inner: Cholesky
+    #: How u makes up for each offset.
+    spread: Vector
+    schur: Vector
+
+    def solve(self, pull: Vector, imbalance: Vector) -> _Move:
+        db = np.linalg.solve(self.schur, imbalance - self.spread @ pull)
+        du = self.inner.solve(pull) - db @ self.spread
+        return _Move(du, db, -float(pull @ du + imbalance @ db))
+
+
 class _Descent:
     """The steps on one subproblem, in the unknowns u and b."""
 
@@ -84,6 +100,7 @@ class _Descent:
         self.lifted = self.features.transposed_dot(start.a)
         self.u, self.b = np.zeros(self.features.width), start.offsets
         self.widest, self.idle = _width(sub.problem, math.inf), 0
+        self.hessian: _Hessian | None = None
         #: How far the start is from the predictions that the first model is taken at.
         self.lag: Vector = start.values + self.design @ self.b - progress.z
 
@@ -106,23 +123,28 @@ class _Descent:
 
     def direction(self, model: _Model) -> _Move:
         """Return the move to the minimum of the model."""
-        factor, curvature = self.sub.factor, model.curvature
-        a = model.wanted - curvature * self.lag
+        a = model.wanted - model.curvature * self.lag
         lifted = self.features.transposed_dot(a) - self.lifted
-        pull, imbalance = self.reduced(lifted) - self.u / factor, a @ self.design
-        moment = self.features.running_moment(curvature)
-        hessian = Cholesky(self.metric.root(self.metric.root(moment).T), 1 / factor)
-        du, db = hessian.solve(pull), np.zeros(0)
-        if self.design.size:
-            weighted = self.design.T * curvature
-            sums = zip(self.progress.sums, weighted, strict=True)
-            cross = np.array([self.reduced(total(row)) for total, row in sums])
-            spread = np.array([hessian.solve(row) for row in cross])
-            schur = weighted @ self.design - cross @ spread.T
-            schur += np.eye(len(schur)) * (1e-15 * curvature.sum() + 1e-12 / factor)
-            db = np.linalg.solve(schur, imbalance - cross @ du)
-            du = du - db @ spread
-        return _Move(du, db, -float(pull @ du + imbalance @ db))
+        pull = self.reduced(lifted) - self.u / self.sub.factor
+        if not (
+            self.hessian and np.array_equal(self.hessian.curvature, model.curvature)
+        ):
+            self.hessian = None  # Free the old factor before building the next.
+            self.hessian = self.factored(model.curvature)
+        return self.hessian.solve(pull, a @ self.design)
+
+    def factored(self, curvature: Vector) -> _Hessian:
+        root, ridge = self.metric.root, 1 / self.sub.factor
+        inner = Cholesky(root(root(self.features.running_moment(curvature)).T), ridge)
+        weighted = self.design.T * curvature
+        sums = zip(self.progress.sums, weighted, strict=True)
+        shape = (len(weighted), self.features.width)
+        cross = np.reshape([self.reduced(total(row)) for total, row in sums], shape)
+        spread = np.reshape([inner.solve(row) for row in cross], shape)
+        schur = weighted @ self.design - cross @ spread.T
+        # With no curvature at all, b gets a huge step that the line search cuts.
+        schur += np.eye(len(schur)) * (1e-15 * curvature.sum() + 1e-12 * ridge)
+        return _Hessian(curvature, inner, spread, schur)
 
     def values(self, u: Vector, rows: Indices | None = None) -> Vector:
         coefficients = self.metric.root_transposed(u[None, :])[0]
@@ -153,12 +175,18 @@ class _Descent:
                 return None
             if not count:
                 b = self.b + move.db
-                return State(a, z - self.design @ b, b)
+                return State(self.balanced(a, model.curvature), z - self.design @ b, b)
             # Leave those rows at their bounds, and let the others make up for it.
             wanted = np.where(clipped, inside, model.wanted)
             model, most = _Model(wanted, model.curvature * ~clipped), 0.7 * count
             move = self.direction(model)
             change = self.change(move, rows)
+
+    def balanced(self, a: Vector, curvature: Vector) -> Vector:
+        """Remove the imbalance that rounding left, and touch only the sampled rows."""
+        weighted = self.design.T * curvature
+        shift = np.linalg.lstsq(weighted @ self.design, a @ self.design)[0]
+        return a - shift @ weighted
 
     def length(self, wanted: Vector, move: _Move, change: Vector) -> float:
         """Return how far to go along the move."""

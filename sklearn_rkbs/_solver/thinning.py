@@ -9,7 +9,7 @@ from sklearn_rkbs._linalg.arrays import Indices, Vector
 
 _ROWS_PER_FEATURE = 16
 # The outer product of this many features costs about as much as a pass spends on them.
-_CHEAP_WIDTH = 200
+_CHEAP_WIDTH = 100
 
 
 class Sampler:

@@ -79,7 +79,9 @@ class TrainingRows:
         kept = np.flatnonzero(weights)
         inputs = _ranks(X, kept)
         ranks = _refine(inputs.copy(), y, kept)
-        order = np.argsort(ranks, kind="stable")
+        order = np.argsort(
+            ranks * len(kept) + np.arange(len(kept))
+        )  # Stable, and fast.
         starts = np.diff(ranks[order], prepend=-1) > 0
         first, positions = order[starts], np.full(len(weights), -1)
         positions[kept[order]] = starts.cumsum() - 1
