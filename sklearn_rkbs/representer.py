@@ -268,9 +268,9 @@ def check_orthomonotone(
     for trial in range(1, n_trials + 1):
         x = _random_point(shape, rng)
         direction = _residual(subspace_map(x), rng.standard_normal((1, *x.shape)))[0]
-        if np.linalg.norm(direction) < _VIOLATION_TOL:
+        if (length := np.linalg.norm(direction)) < _VIOLATION_TOL:
             continue
-        step = direction * np.linalg.norm(x) * 10 ** rng.uniform(-3, 0.5)
+        step = direction / length * np.linalg.norm(x) * 10 ** rng.uniform(-3, 1)
         for y in (step, -step):
             if _is_lower(float(penalty(x + y)), float(penalty(x))):
                 return Verdict(trial, "orthomonotonicity", {"x": x, "y": y})
@@ -421,11 +421,13 @@ def _random_member(basis: Array, rng: np.random.RandomState) -> Array:
 
 
 def _random_point(shape: int | tuple[int, ...], rng: np.random.RandomState) -> Array:
-    """Draw a dense, sparse or low-rank point: generic ones hide most violations."""
-    x, kind = np.asarray(rng.standard_normal(shape)), rng.randint(3)
+    """Draw a plain, sparse, uneven or low-rank point: plain ones hide violations."""
+    x, kind = np.asarray(rng.standard_normal(shape)), rng.randint(4)
     if kind == 1:
         x.flat[rng.permutation(x.size)[: rng.randint(x.size)]] = 0.0
-    elif kind == 2 and x.ndim == 2:
+    elif kind == 2:
+        x *= 10 ** rng.uniform(-2, 0, x.shape)
+    elif kind == 3 and x.ndim == 2:
         rank = rng.randint(1, max(min(x.shape), 2))
         x = x[:, :rank] @ rng.standard_normal((rank, x.shape[1]))
     return np.asarray(x * 10 ** rng.uniform(-2, 2))

@@ -90,6 +90,7 @@ def test_the_papers_penalties_are_orthomonotone(penalty, subspace_map, shape):
     [
         (lambda w: norm(w, 1), span(), 2),
         (lambda w: norm(w, 1), span(), 200),
+        (lambda w: norm(w[:10]) + 5 * norm(w[10:]), span(), 260),
         (lambda w: 0.0 if norm(w, 1) <= 1 else np.inf, span(), 3),
         (lambda W: schatten(W, 1), span(), (5, 3)),
         (lambda w: norm(w + OFFSET), span(), 5),
@@ -97,7 +98,7 @@ def test_the_papers_penalties_are_orthomonotone(penalty, subspace_map, shape):
     ],
 )
 def test_counterexamples_are_real(penalty, subspace_map, shape):
-    verdict = check_orthomonotone(penalty, subspace_map, shape, n_trials=2000)
+    verdict = check_orthomonotone(penalty, subspace_map, shape)
     x, y = verdict.counterexample["x"], verdict.counterexample["y"]
     assert penalty(x + y) < penalty(x)
     overlap = np.tensordot(subspace_map(x), y, axes=y.ndim)
