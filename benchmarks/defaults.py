@@ -22,7 +22,7 @@ from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 LEVEL = 0.9
 
 
-def tested(model, table, seed, corrupt=False):
+def error_of(model, table, seed, corrupt=False):
     """Return the test error; with ``corrupt``, after a fit with 5% gross outliers."""
     X, y, X_test, y_test = tables.split(table, seed)
     if corrupt:
@@ -46,11 +46,11 @@ def robust(table, seed):
     """RMSE over that of BanachKernelRidge() on the clean targets."""
     boosting = HistGradientBoostingRegressor(loss="absolute_error", random_state=0)
     return {
-        "base": tested(BanachKernelRidge(), table, seed),
-        "regressor": tested(BanachRegressor(), table, seed),
-        "outliers: ridge": tested(BanachKernelRidge(), table, seed, True),
-        "outliers: regressor": tested(BanachRegressor(), table, seed, True),
-        "outliers: boosting": tested(boosting, table, seed, True),
+        "base": error_of(BanachKernelRidge(), table, seed),
+        "regressor": error_of(BanachRegressor(), table, seed),
+        "outliers: ridge": error_of(BanachKernelRidge(), table, seed, True),
+        "outliers: regressor": error_of(BanachRegressor(), table, seed, True),
+        "outliers: boosting": error_of(boosting, table, seed, True),
     }
 
 
@@ -98,9 +98,9 @@ def strength(table, seed):
     options = _searched_options(table, seed)
     one = {name: 1.0 for name in options if name != "gamma"}
     return {
-        "base": tested(_rbf(table, **options), table, seed),
-        'alpha="auto"': tested(_rbf(table, gamma=options["gamma"]), table, seed),
-        "alpha or C = 1": tested(_rbf(table, **options | one), table, seed),
+        "base": error_of(_rbf(table, **options), table, seed),
+        'alpha="auto"': error_of(_rbf(table, gamma=options["gamma"]), table, seed),
+        "alpha or C = 1": error_of(_rbf(table, **options | one), table, seed),
     }
 
 
@@ -108,8 +108,8 @@ def nodes(table, seed):
     """Test error at p = 1.999 over that of the exact p = 2, for the searched RBF."""
     options = _searched_options(table, seed)
     return {
-        "base": tested(_rbf(table, **options), table, seed),
-        "default nodes": tested(_rbf(table, p=1.999, **options), table, seed),
+        "base": error_of(_rbf(table, **options), table, seed),
+        "default nodes": error_of(_rbf(table, p=1.999, **options), table, seed),
     }
 
 

@@ -14,7 +14,13 @@ from scipy import special
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs.estimators.learning import Learned, is_robust, learn_measure
-from sklearn_rkbs.estimators.pilot import Pilot, Spectrum, hilbert_gram, standardized
+from sklearn_rkbs.estimators.pilot import (
+    Pilot,
+    Spectrum,
+    hilbert_gram,
+    quantile,
+    root_mean_square,
+)
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.subsample import Subsample, choose_rows, largest_classes
 from sklearn_rkbs.estimators.tasks import LossChoice
@@ -25,8 +31,8 @@ from sklearn_rkbs.spaces.sample import Sample
 
 __all__ = ["Automatic", "learn_measure"]
 
-# The pilot takes 10 sqrt(n) rows within these limits; a walk takes a fixed number.
-_FEWEST_ROWS, _MOST_ROWS, _WALKED_ROWS = 160, 1200, 300
+# The pilot takes 7 sqrt(n) rows within these limits; a walk takes a fixed number.
+_FEWEST_ROWS, _MOST_ROWS, _WALKED_ROWS = 128, 1000, 300
 _RUN = 8
 # Widths, in standard deviations of the noise.
 _WIDTHS = {"epsilon_insensitive": 0.4, "huber": 1.345}
@@ -133,18 +139,18 @@ class Automatic:
         rows, origins = _single_target(self.rows, column)
         chosen = choose_rows(len(origins), self._row_count(len(origins)), run=_RUN)
         trial = self._trial(rows, chosen, origins)
-        y, _, scale = standardized(
-            rows.y[chosen, 0], trial.part.weights, self.fit_intercept
-        )
-        if is_robust(self.loss):
-            y = trial.spectrum.without_outliers(y)
+        y, weights = rows.y[chosen], trial.part.weights
+        center = quantile(y, weights, 0.5) if self.fit_intercept else 0.0
+        y = trial.spectrum.repair(y - center)[0] if is_robust(self.loss) else y - center
+        scale = root_mean_square(y, weights) or abs(center) or 1.0
+        y = y / scale
         size = len(origins)
         return _Target(trial, y[:, 0], scale, self._pilot(trial, y, size), size)
 
     def _row_count(self, size: int) -> int:
         if self._walks:
             return _WALKED_ROWS
-        return min(max(int(10 * size**0.5), _FEWEST_ROWS), _MOST_ROWS)
+        return min(max(int(7 * size**0.5), _FEWEST_ROWS), _MOST_ROWS)
 
     def _trial(
         self, rows: TrainingRows, chosen: Indices, origins: Indices | None = None
@@ -154,23 +160,20 @@ class Automatic:
         if key not in self._trials:
             part = Subsample.of(rows, chosen, self.loss.classifies, origins)
             sample = Sample(self.measure, part.X, self.center)
-            spectrum = Spectrum(
-                hilbert_gram(sample), part.weights, self.fit_intercept, self._limits()
-            )
+            spectrum = self._spectrum(sample, part.weights)
             self._trials[key] = _Trial(part, sample, spectrum)
         return self._trials[key]
 
-    def _limits(self) -> tuple[float, float]:
-        """Return the range of the ridge, in multiples of the kernel's variance."""
-        least, most = 1e-6, 1e3
+    def _spectrum(self, sample: Sample, weights: Vector) -> Spectrum:
+        limits = 1e-6, 1e3
         if self.loss.classifies:  # A strong ridge leaves the hinge only the majority.
-            least, most = _least_label_noise(len(self.rows.y)), 3.0
-        kernels = getattr(self.measure, "kernels", [])
-        if isinstance(self.measure, Inputs) or any(
-            isinstance(kernel, Polynomial) for kernel in kernels
-        ):  # Their variance may be that of one input with large units.
-            least *= 1e-5
-        return least, most
+            limits = _least_label_noise(len(self.rows.y)), 3.0
+        has_units = isinstance(self.measure, Inputs) or any(
+            isinstance(kernel, Polynomial)
+            for kernel in getattr(self.measure, "kernels", [])
+        )
+        gram = hilbert_gram(sample)
+        return Spectrum(gram, weights, self.fit_intercept, limits, has_units)
 
     def _pilot(self, trial: _Trial, y: Vector, size: int) -> Pilot:
         """Return the pilot for ``size`` rows, of which the trial has a few."""

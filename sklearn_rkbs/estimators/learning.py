@@ -7,11 +7,10 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector, take
 from sklearn_rkbs.estimators.pilot import (
-    OUTLYING,
     Spectrum,
     hilbert_gram,
-    standardized,
-    typical_size,
+    quantile,
+    root_mean_square,
 )
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.subsample import Subsample, choose_rows
@@ -86,10 +85,10 @@ def _screen(part: Subsample, bands: Bands) -> Subsample | None:
 def _screen_column(
     spectrum: Spectrum, targets: Vector
 ) -> tuple[Vector, Vector, Vector]:
-    """Return repaired targets, the standardized errors, and which of them are gross."""
-    y, center, scale = standardized(targets, spectrum.weights, True)
-    predicted = spectrum.predict(spectrum.without_outliers(y))[:, 0]
-    errors = y[:, 0] - predicted
-    # An error is gross only if it is also as large as the spread of the targets.
-    gross = np.abs(errors) > max(OUTLYING * typical_size(errors, spectrum.weights), 1)
-    return np.where(gross, center + scale * predicted, targets), errors, gross
+    """Return repaired targets, their errors, and which errors are gross."""
+    center = quantile(targets, spectrum.weights, 0.5)
+    y = targets[:, None] - center
+    repaired, errors = spectrum.repair(y)
+    # An outlier is gross if it is off by more than the spread of all the others.
+    gross = (np.abs(y - repaired) > root_mean_square(repaired, spectrum.weights))[:, 0]
+    return np.where(gross, center + repaired[:, 0], targets), errors[:, 0], gross

@@ -16,15 +16,15 @@ _STEPS_A_DECADE = 3
 _PRIOR_CENTER, _PRIOR_WIDTH = 0.1, 3.0
 # Errors of less than this share of the targets' variance count as none.
 _NEGLIGIBLE = 1e-7
-# An error of more than this many typical errors is an outlier.
-OUTLYING = 4.0
+# Each repair shrinks the pull of gross outliers about tenfold.
+_MOST_REPAIRS = 40
 
 
 class Pilot(NamedTuple):
     """What a least-squares fit of a few rows has found."""
 
     strength: float
-    #: The standard deviation of Gaussian noise that would give the same mean error.
+    #: The standard deviation of the noise in the targets.
     noise: float
 
 
@@ -35,20 +35,12 @@ def quantile(values: Vector, weights: Vector, level: float) -> float:
     return float(np.interp(level, shares.cumsum() - shares / 2, values.ravel()[order]))
 
 
-def typical_size(errors: Vector, weights: Vector) -> float:
-    """Return a standard deviation that ignores the largest fifth of the errors."""
-    return quantile(np.abs(errors), weights, 0.8) / 1.2816
-
-
-def standardized(
-    targets: Vector, weights: Vector, centred: bool
-) -> tuple[Vector, float, float]:
-    """Return targets as a column of unit size, with their median and their scale."""
-    center = quantile(targets, weights, 0.5) if centred else 0.0
-    deviations = targets - center
-    mean_size = float(np.average(np.abs(deviations), weights=weights))
-    scale = typical_size(deviations, weights) or mean_size or abs(center) or 1.0
-    return deviations[:, None] / scale, center, scale
+def root_mean_square(values: Vector, weights: Vector) -> float:
+    """Return the weighted size of a column, free of overflow."""
+    largest = float(np.abs(values).max()) or 1.0
+    return (
+        largest * float(np.average((values.ravel() / largest) ** 2, 0, weights)) ** 0.5
+    )
 
 
 def hilbert_gram(sample: Sample) -> Vector:
@@ -62,7 +54,8 @@ def hilbert_gram(sample: Sample) -> Vector:
 class Spectrum:
     """Kernel ridge at any strength, from one eigendecomposition.
 
-    ``limits`` bound the strength that it chooses, in multiples of ``variance``.
+    ``limits`` bound the strength that it chooses, in multiples of ``variance``. A
+    kernel that ``has_units`` is one whose inputs each bring their own scale.
     """
 
     def __init__(
@@ -71,6 +64,7 @@ class Spectrum:
         weights: Vector,
         fit_intercept: bool,
         limits: tuple[float, float],
+        has_units: bool = False,
     ) -> None:
         # A smaller weight would only magnify rounding errors.
         self.weights = np.maximum(weights, 1e-10)
@@ -92,6 +86,9 @@ class Spectrum:
         self.variance = (
             float(self.values.mean()) if self.informative else size / len(values)
         )
+        if has_units and self.informative:  # The largest input must not hide the rest.
+            present = self.values[self.values > min(10 * rounding, self.values[-1] / 2)]
+            self.variance = math.exp(np.log(present).mean()) * len(present) / kept
         self.least = max(limits[0] * self.variance, rounding)
         self.most = max(limits[1] * self.variance, self.least)
 
@@ -100,30 +97,47 @@ class Spectrum:
         strength = strength or self._best_strength(y)
         errors, slack = self._leave_one_out(y, strength)
         # The noise lies between the residuals and the leave-one-out errors.
-        sizes = np.abs(errors).mean(axis=1) * np.sqrt(slack)
-        mean = float(np.average(sizes, weights=self.weights))
-        return Pilot(strength, mean * (math.pi / 2) ** 0.5)
+        squares = (errors**2).mean(axis=1) * slack
+        return Pilot(strength, float(np.average(squares, weights=self.weights)) ** 0.5)
 
     def predict(self, y: Vector) -> Vector:
         """Return each row's prediction from the others, at the best strength."""
         return y - self._leave_one_out(y, self._best_strength(y))[0]
 
-    def without_outliers(self, y: Vector) -> Vector:
-        """Return centred targets of unit size, each outlier moved near its prediction.
+    def repair(self, y: Vector) -> tuple[Vector, Vector]:
+        """Return a centred column with outliers moved near the fit, and its errors.
 
-        It is an M-estimate by pseudo-observations, of one column.
+        It is an M-estimate by pseudo-observations. Large targets that their
+        neighbours predict are left alone.
         """
-        cleaned = np.clip(y, -OUTLYING, OUTLYING)
-        for _ in range(3):
-            predicted = self.predict(cleaned)
-            errors = y - predicted
-            limit = OUTLYING * typical_size(errors, self.weights)
-            if not limit:
+        repaired, predicted = y, self.predict(y)
+        for _ in range(_MOST_REPAIRS):
+            proposal = self._pull_in(y, predicted)
+            change = np.abs(proposal - repaired).max()
+            if change <= 0.1 * root_mean_square(proposal - predicted, self.weights):
                 break
-            # The farther an error is beyond the limit, the less of it is kept.
-            kept = (limit / np.maximum(np.abs(errors), limit)) ** 2
-            cleaned = predicted + kept * errors
-        return cleaned
+            # Unlike a steep part of the signal, outliers are of no help in predicting.
+            better = self.predict(proposal)
+            near = np.clip(
+                y, np.minimum(predicted, better), np.maximum(predicted, better)
+            )
+            if (
+                self.weights @ (np.abs(near - better) - np.abs(near - predicted))[:, 0]
+                > 0
+            ):
+                break
+            repaired, predicted = proposal, better
+        return repaired, y - predicted
+
+    def _pull_in(self, y: Vector, predicted: Vector) -> Vector:
+        """Shrink the outlying errors, the more the farther out they are."""
+        errors = y - predicted
+        # The standard deviation of Gaussian errors, from the smallest 80%.
+        typical = quantile(np.abs(errors), self.weights, 0.8) / 1.2816
+        signal = root_mean_square(predicted - predicted.mean(), self.weights)
+        limit = max(4 * typical, signal / 2, 1e-300)
+        kept = (limit / np.maximum(np.abs(errors), limit)) ** 4
+        return np.where(kept < 1, predicted + kept * errors, y)
 
     def _leave_one_out(self, y: Vector, strength: float) -> tuple[Vector, Vector]:
         """Return the errors, and one less the leverage of each row."""
@@ -140,7 +154,7 @@ class Spectrum:
     def _best_strength(self, y: Vector) -> float:
         if not self.informative:
             return self.variance
-        projected = self._project(y)
+        projected = self._project(y / (np.abs(y).max() or 1.0))
         strengths, kept, slack = self._grid
         errors = sum(
             ((self.vectors @ (kept * column[:, None]) / slack) ** 2).sum(axis=0)

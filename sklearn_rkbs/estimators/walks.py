@@ -77,8 +77,7 @@ def least_error(
     best = errors[int(np.argmin(losses))] ** 2
     fitted, unseen = (np.average(best[r], weights=weights[r]) for r in (seen, held))
     # The noise lies between the errors at the rows that were seen and at the others.
-    size = (math.pi / 2) ** 0.5 * np.average(best[held] ** 0.5, weights=weights[held])
-    noise = size * min(fitted / max(unseen, 1e-300), 1) ** 0.25
+    noise = float(fitted * unseen) ** 0.25
     return Pilot(favoured(np.array(strengths), np.array(losses), weights[held]), noise)
 
 
