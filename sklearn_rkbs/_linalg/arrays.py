@@ -84,12 +84,12 @@ def take(array: Array, indices: Indices | slice | None, axis: int = 0) -> Array:
     """Return the given rows (or columns) of a matrix; None means all."""
     if indices is None:
         return array
+    if isinstance(array, np.ndarray) and not isinstance(indices, slice):
+        return array.take(indices, axis=axis)
     if isinstance(array, Lazy):
         return array.gather(indices, axis)
     if isinstance(indices, slice) or sparse.issparse(array) or is_dask(array):
         return array[indices, :] if axis == 0 else array[:, indices]
-    if isinstance(array, np.ndarray):
-        return array.take(indices, axis=axis)
     xp = namespace(array)
     return xp.take(array, xp.asarray(np.array(indices), device=array.device), axis=axis)
 

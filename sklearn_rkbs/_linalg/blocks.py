@@ -63,7 +63,7 @@ def map_blocks(
     The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
     ``threadpool_limits``, ``OMP_NUM_THREADS``) caps these loops too.
     """
-    if not threaded or len(blocks) < 4 or not _threads_taken.acquire(blocking=False):
+    if not threaded or len(blocks) < 2 or not _threads_taken.acquire(blocking=False):
         yield from map(function, blocks)
         return
     try:

@@ -10,6 +10,9 @@ from numba.extending import overload
 
 from sklearn_rkbs._linalg.arrays import Array
 
+#: How many rows the distance loops take at a time.
+STRIP = 256
+
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
 
@@ -34,6 +37,7 @@ def _decay(distance: float) -> float:
 @overload(_decay, jit_options={"fastmath": {"contract", "nsz"}})
 def _polynomial_decay(distance):  # type: ignore[no-untyped-def]
     """Write exp(-x) as 2^k times a Taylor sum; libm's call would stay scalar."""
+    real: Any
     real, integer, degree, cutoff = (
         # The cutoffs keep products of two results clear of slow subnormal numbers.
         (np.float32, np.int32, 6, 40.0)
@@ -63,28 +67,64 @@ def decay_in_place(distances: Array) -> None:
 
 
 @compiled
-def sum_differences(A: Array, Bt: Array, squared: bool, out: Array) -> None:
-    """Write the city-block or squared distances from A's rows to Bt's columns."""
-    width, size = Bt.shape
-    for i in range(A.shape[0]):
-        row = out[i]
+def _transposed_strip(X: Array, start: int) -> Array:
+    """Return a strip of rows as columns, padded so that no loop has a remainder."""
+    count = min(STRIP, X.shape[0] - start)
+    strip = np.zeros((X.shape[1], (count + 63) // 64 * 64), X.dtype)
+    for j in range(count):
+        for k in range(X.shape[1]):
+            strip[k, j] = X[start + j, k]
+    return strip
+
+
+@numba.njit(inline="always")
+def _strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -> None:
+    width, size = strip.shape
+    for j in range(size):
+        out[j] = 0
+    # Four inputs a sweep, so that loads and stores of the sums do not dominate.
+    for k in range(0, width - 3, 4):
+        x0, x1, x2, x3 = X[i, k], X[i, k + 1], X[i, k + 2], X[i, k + 3]
+        y0, y1, y2, y3 = strip[k], strip[k + 1], strip[k + 2], strip[k + 3]
         for j in range(size):
-            row[j] = 0
-        # Four inputs a sweep, so that loads and stores of the row do not dominate.
-        for k in range(0, width - 3, 4):
-            a0, a1, a2, a3 = A[i, k], A[i, k + 1], A[i, k + 2], A[i, k + 3]
-            b0, b1, b2, b3 = Bt[k], Bt[k + 1], Bt[k + 2], Bt[k + 3]
-            for j in range(size):
-                d0, d1, d2, d3 = a0 - b0[j], a1 - b1[j], a2 - b2[j], a3 - b3[j]
-                if squared:
-                    row[j] = row[j] + d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
-                else:
-                    row[j] += abs(d0) + abs(d1) + abs(d2) + abs(d3)
-        for k in range(width - width % 4, width):
-            a0, b0 = A[i, k], Bt[k]
-            for j in range(size):
-                d0 = a0 - b0[j]
-                row[j] += d0 * d0 if squared else abs(d0)
+            d0, d1, d2, d3 = x0 - y0[j], x1 - y1[j], x2 - y2[j], x3 - y3[j]
+            if squared:
+                out[j] = out[j] + d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
+            else:
+                out[j] += abs(d0) + abs(d1) + abs(d2) + abs(d3)
+    for k in range(width - width % 4, width):
+        x0, y0 = X[i, k], strip[k]
+        for j in range(size):
+            d0 = x0 - y0[j]
+            out[j] += d0 * d0 if squared else abs(d0)
+
+
+@compiled
+def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
+    """Write the city-block or squared distances between the rows of A and of B."""
+    line = np.empty(STRIP, A.dtype)
+    for start in range(0, B.shape[0], STRIP):
+        strip = _transposed_strip(B, start)
+        for i in range(A.shape[0]):
+            _strip_distances(A, i, strip, squared, line)
+            row = out[i, start : start + STRIP]
+            for j in range(row.size):
+                row[j] = line[j]
+
+
+@compiled
+def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) -> None:
+    """Write ``exp(-distances) @ weights`` without ever leaving the fastest cache."""
+    line = np.empty(STRIP, A.dtype)
+    for start in range(0, A.shape[0], STRIP):
+        strip, totals = _transposed_strip(A, start), np.zeros(STRIP)
+        for i in range(B.shape[0]):
+            _strip_distances(B, i, strip, squared, line)
+            weight = weights[i]
+            for j in range(strip.shape[1]):
+                totals[j] += weight * _decay(line[j])
+        for j in range(min(STRIP, A.shape[0] - start)):
+            out[start + j] = totals[j]
 
 
 @numba.njit(inline="always")

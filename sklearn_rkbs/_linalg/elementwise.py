@@ -5,7 +5,8 @@ from scipy import sparse
 from sklearn.metrics.pairwise import manhattan_distances
 
 from sklearn_rkbs._linalg import compiled
-from sklearn_rkbs._linalg.arrays import Array, dense, namespace, on_host
+from sklearn_rkbs._linalg.arrays import Array, Vector, dense, namespace, on_host
+from sklearn_rkbs._linalg.blocks import for_blocks
 
 # Above this many columns a matrix product beats the loop over differences.
 _LOOP_COLUMNS = 16
@@ -42,13 +43,39 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     shape = (A.shape[0], B.shape[0])
     if on_host(A):
         out = np.empty(shape, A.dtype)
-        compiled.sum_differences(np.ascontiguousarray(A), B.T.copy(), squared, out)
+        compiled.sum_differences(_plain(A), _plain(B), squared, out)
         return out
     out = xp.zeros(shape, dtype=A.dtype, device=A.device)
     for k in range(A.shape[1]):
         difference = A[:, k : k + 1] - B[:, k]
         out += difference * difference if squared else xp.abs(difference)
     return out
+
+
+def _plain(array: Array) -> Array:
+    """Return a C-ordered, writable array: any other kind would compile again."""
+    return np.require(array, requirements="CWE")
+
+
+def decayed_product(
+    A: Array, B: Array, squared: bool, weights: Vector
+) -> Vector | None:
+    """Return ``exp(-distances) @ weights`` in one fused loop, where that is fastest."""
+    narrow = not squared or A.shape[1] <= 2 * _LOOP_COLUMNS
+    fits = (
+        isinstance(A, np.ndarray) and A.shape[0] >= 32 and weights.size == len(weights)
+    )
+    if not (fits and narrow):
+        return None
+    A, B, column = _plain(A), _plain(B), _plain(weights.ravel())
+    out = np.empty(A.shape[0])
+
+    def fill(rows: slice) -> None:
+        compiled.decayed_sums(A[rows], B, squared, column, out[rows])
+
+    step = compiled.STRIP * max(1, 4096 // max(len(B), 1))
+    for_blocks(fill, [slice(start, start + step) for start in range(0, len(A), step)])
+    return out.reshape(-1, *weights.shape[1:])
 
 
 def decay(distances: Array) -> Array:

@@ -23,7 +23,7 @@ from sklearn_rkbs._linalg.arrays import (
 )
 from sklearn_rkbs._linalg.blocks import STORED_BYTES
 from sklearn_rkbs._linalg.factors import Cholesky
-from sklearn_rkbs._linalg.pairwise import Block, kernel_matrix, kernel_product
+from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.rows import RowMatrix
 
 #: Applies an approximate inverse to a vector.
@@ -165,7 +165,7 @@ class KernelGram(BlockGram):
     """A weighted sum of kernels, plus ``V @ diag(signs) @ V.T``, computed on demand."""
 
     #: A weight, a kernel and its embedded rows, for each band.
-    bands: list[tuple[float, Block, Array]]
+    bands: list[tuple[float, Pairwise, Array]]
     low_rank: Vector
     signs: Vector
     suits_working_sets = True
@@ -176,19 +176,21 @@ class KernelGram(BlockGram):
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         out = self.low_rank @ (self.signs * (values @ take(self.low_rank, columns)))
-        for weight, block, Z in self.bands:
-            out += kernel_product(block, Z, take(Z, columns), weight * values)
+        for weight, kernel, Z in self.bands:
+            out += kernel.product(Z, take(Z, columns), weight * values)
         return out
 
     def restrict(self, rows: Indices | None) -> Gram:
         size = self.size if rows is None else len(rows)
         if size**2 * (4 if self.single else 8) <= STORED_BYTES:
             return DenseGram(self.block(rows, rows))
-        bands = [(weight, block, take(Z, rows)) for weight, block, Z in self.bands]
+        bands = [(weight, kernel, take(Z, rows)) for weight, kernel, Z in self.bands]
         return KernelGram(bands, take(self.low_rank, rows), self.signs)
 
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
-        terms = [(w, k, take(Z, rows), take(Z, columns)) for w, k, Z in self.bands]
+        terms = [
+            (w, k.block, take(Z, rows), take(Z, columns)) for w, k, Z in self.bands
+        ]
         matrix = kernel_matrix(terms)
         if self.signs.size:
             left = like(take(self.low_rank, rows) * self.signs, matrix)

@@ -1,7 +1,7 @@
 """Kernel matrices and their products with vectors, tile by tile."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,20 @@ from sklearn_rkbs._linalg.blocks import block_entries, for_blocks, spans
 Block: TypeAlias = Callable[[Array, Array], Array]
 #: A weight, a kernel, and the rows on its left and on its right.
 Term: TypeAlias = tuple[float, Block, Array, Array]
+
+
+class Pairwise(Protocol):
+    """A kernel on embedded rows."""
+
+    def block(self, A: Array, B: Array) -> Array:
+        """Return its matrix."""
+
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        """Return its matrix times the weights."""
+
+
+def _threaded(A: Array, B: Array) -> bool:
+    return on_host(A) and A.shape[0] * B.shape[0] * max(A.shape[1], 16) > 2**25
 
 
 def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
@@ -60,7 +74,7 @@ def kernel_matrix(terms: list[Term]) -> Array:
         for columns in column_spans:
             out[rows, columns] = tile(rows, columns)
 
-    for_blocks(fill, row_spans, threaded=on_host(first))
+    for_blocks(fill, row_spans, _threaded(first, second))
     return out
 
 
@@ -75,5 +89,5 @@ def kernel_product(block: Block, A: Array, B: Array, weights: Vector) -> Vector:
         for right, part in parts:
             out[rows] += to_host(block(left, right) @ part)
 
-    for_blocks(fill, row_spans, threaded=on_host(A))
+    for_blocks(fill, row_spans, _threaded(A, B))
     return out

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
-from sklearn_rkbs._linalg.gram import ZeroGram
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._solver import newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
@@ -228,6 +228,10 @@ def _step(
 ) -> _Certified:
     point, element = current.point, current.point.element
     state = State(point.a, point.factor * element.model_values, point.offsets)
+    if problem.space.hilbert and problem.loss.smooth and len(point.a) <= DIRECT_ROWS:
+        single = (
+            False  # One exact factorisation is cheap, and as precise as users know.
+        )
     gram, done = element.curvature(single), False
     if is_tall := tall.applies(problem, gram):
         state, done = tall.descend(Subproblem(problem, gram, point.factor, goal), state)

@@ -10,6 +10,7 @@ from sklearn_rkbs._solver.subproblem import State, Subproblem
 from sklearn_rkbs.losses import BoxLoss
 
 _WHOLE_ROWS = 512
+_MOST_ROWS = 4096
 
 
 def applies(problem: Problem, gram: Gram) -> bool:
@@ -33,7 +34,7 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
     assert isinstance(gram, BlockGram)
     a, values, n = state.a.copy(), state.values.copy(), gram.size
     ridge = np.zeros(n) if loss.ridge is None else loss.ridge
-    epsilon, size = float(loss.epsilon), _working_set_size(n)
+    epsilon, least = float(loss.epsilon), _least_size(n)
     rows, block, work = np.zeros(0, np.intp), None, 0.0
     while True:
         slopes = values - loss.targets + ridge * a
@@ -43,27 +44,19 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
         level = level if paired else 0.0
         state = State(a, values, np.array([-level] if paired else []))
         gap, goal = sub.progress(state)
-        if gap <= goal or work > _newton_work(n, free, np.count_nonzero(a)):
+        if gap <= goal or work > _newton_work(n, free, int(np.count_nonzero(a))):
             return state, gap <= goal
-        if size < n or block is None:
+        if block is None or len(rows) < n:
+            # Free rows move together: sets that cannot hold them all zigzag.
+            size = min(least + free, _MOST_ROWS)
             rows = _select(level - rising, falling - level, rows, size)
-            block = gram.block(*[rows if size < n else None] * 2)
+            block = gram.block(*[rows if len(rows) < n else None] * 2)
             block = np.ascontiguousarray(block) if on_host(block) else to_host(block)
-        moved = a[rows]
-        reduction = 0.1 if size < n else min(max(goal / gap, 1e-3), 0.3)
-        steps = smo(
-            block,
-            sub.factor,
-            ridge[rows],
-            slopes[rows],
-            moved,
-            loss.lower[rows],
-            loss.upper[rows],
-            epsilon,
-            paired,
-            reduction,
-            20 * size,
-        )
+        size, moved = len(rows), a[rows]
+        reduction = 0.05 if size < n else min(max(goal / gap, 1e-3), 0.3)
+        bounds = loss.lower[rows], loss.upper[rows], epsilon
+        quadratic = block, sub.factor, ridge[rows], slopes[rows]
+        steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
         change = moved - a[rows]
         changed = np.flatnonzero(change)
         if not len(changed):
@@ -71,27 +64,29 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
         a[rows] = moved
         if size < n:
             values += sub.factor * gram.multiply(change[changed], rows[changed])
+            work += size * size + n * len(changed)
         else:
-            values += sub.factor * (change @ block)
-        work += 1e5 + 2 * steps * size + (size * size + n * len(changed)) * (size < n)
+            values += sub.factor * (change.astype(block.dtype) @ block)
+        work += 3e5 + 2 * steps * size
 
 
-def _working_set_size(n: int) -> int:
-    return n if n <= _WHOLE_ROWS else int(np.clip(4 * n**0.5, 256, 1024))
+def _least_size(n: int) -> int:
+    return n if n <= _WHOLE_ROWS else min(max(int(3 * n**0.5), 192), 1024)
 
 
 def _newton_work(n: int, free: int, support: int) -> float:
     """Estimate the cost of finishing by Newton steps, in kernel entries."""
-    return 6.0 * n * support + 15 * (4e5 + 2 * n * free + free**3 / 50)
+    return 20.0 * n * support + 15 * (4e5 + 3 * n * free + free**3 / 40)
 
 
 def _select(up: Vector, down: Vector, previous: Indices, size: int) -> Indices:
     """Return the worst violators in each direction, and some of the previous set."""
     if size >= len(up):
         return np.arange(len(up))
-    # Rows that are nearly free stay, which stops the sets from undoing each other.
-    closeness = np.minimum(np.maximum(up[previous], down[previous]), 0)
-    kept = previous[np.argsort(-closeness, kind="stable")[: size // 2]]
+    # Rows that are free, or nearly, stay, which stops the sets from undoing each other.
+    closeness = np.maximum(up[previous], down[previous])
+    fresh = max(0.8 * (size - np.count_nonzero(closeness >= 0)), 64)
+    kept = previous[np.argsort(-closeness)[: size - int(fresh)]]
     count = (size - len(kept)) // 2
     chosen = [kept]
     for violations in (up, down):

@@ -3,5 +3,6 @@
 from sklearn_rkbs.measures.discrete import Bands, Inputs, Nodes
 from sklearn_rkbs.measures.fourier import Matern
 from sklearn_rkbs.measures.landmarks import Landmarks
+from sklearn_rkbs.measures.learned import LearnedMeasure
 
-__all__ = ["Bands", "Inputs", "Landmarks", "Matern", "Nodes"]
+__all__ = ["Bands", "Inputs", "Landmarks", "LearnedMeasure", "Matern", "Nodes"]

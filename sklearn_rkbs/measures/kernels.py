@@ -21,6 +21,7 @@ from sklearn_rkbs._linalg.arrays import (
 from sklearn_rkbs._linalg.elementwise import (
     city_block_distances,
     decay,
+    decayed_product,
     squared_distances,
 )
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
@@ -79,15 +80,29 @@ class AffineKernel(Kernel):
         return sparse.csr_array(X.multiply(scale)) if sparse.issparse(X) else X * scale
 
 
-class Gaussian(AffineKernel):
+class _Decaying(AffineKernel):
+    """exp(-d) of a distance that is a sum over the inputs."""
+
+    _squared: bool
+
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        fused = decayed_product(A, B, self._squared, weights)
+        return super().product(A, B, weights) if fused is None else fused
+
+
+class Gaussian(_Decaying):
     """exp(-d^2), with d the Euclidean distance between scaled rows."""
+
+    _squared = True
 
     def block(self, A: Array, B: Array) -> Array:
         return decay(squared_distances(A, B))
 
 
-class Laplacian(AffineKernel):
+class Laplacian(_Decaying):
     """exp(-d), with d the city-block distance between scaled rows."""
+
+    _squared = False
 
     def block(self, A: Array, B: Array) -> Array:
         return decay(city_block_distances(A, B))
@@ -132,8 +147,8 @@ class MaternKernel(AffineKernel):
         self.nu = nu
 
     def block(self, A: Array, B: Array) -> Array:
-        squared = squared_distances(A, B, exact=True)
-        u = namespace(A).sqrt(squared * (2 * self.nu))
+        xp, squared = namespace(A), squared_distances(A, B, exact=self.nu < 1.5)
+        u = xp.sqrt(xp.abs(squared) * (2 * self.nu))
         closed_forms = {
             0.5: lambda: 1.0,
             1.5: lambda: 1 + u,

@@ -23,8 +23,7 @@ from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs.measures.kernels import Kernel
 from sklearn_rkbs.spaces.weighting import Bend
 
-# Below these sizes float32 saves too little to be worth a second step.
-_SINGLE_ROWS = 2000
+# Below this many entries float32 saves too little to be worth a second step.
 _SINGLE_FEATURES = 2**20
 # Band matrices are kept while all of them together have at most this many entries.
 _STACKED_ENTRIES = 2**21
@@ -126,11 +125,8 @@ class BandComponents(Components):
             if bend is not None:
                 matrix += (low_rank * signs) @ low_rank.T
             return DenseGram(matrix)
-        large = self.size**2 * len(self.bands) > _SINGLE_ROWS**2
-        bands = self._halved if single and large else self.bands
-        terms = [
-            (float(eta[k]), bands[k][0].block, bands[k][1]) for k in _significant(eta)
-        ]
+        bands = self._halved if single else self.bands
+        terms = [(float(eta[k]), *bands[k]) for k in _significant(eta)]
         return KernelGram(terms, low_rank, signs)
 
     def restrict(self, rows: Indices | None) -> Components:
