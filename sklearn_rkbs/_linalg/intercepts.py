@@ -1,5 +1,6 @@
 """A design matrix with an intercept for each group of rows."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,14 @@ class Intercepts:
             return a
         least = np.minimum(rise, fall)
         return up * (self @ ratio(least, rise)) - down * (self @ ratio(least, fall))
+
+
+class GroupwiseInverse(ABC):
+    """An approximate inverse that never mixes rows with different intercepts."""
+
+    @abstractmethod
+    def __call__(self, values: Vector) -> Vector:
+        """Apply the inverse."""
 
 
 def ratio(top: Vector, bottom: Vector) -> Vector:

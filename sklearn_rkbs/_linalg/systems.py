@@ -13,7 +13,7 @@ from sklearn_rkbs._linalg.gram import (
     Gram,
     Inverse,
 )
-from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
+from sklearn_rkbs._linalg.intercepts import GroupwiseInverse, Intercepts, ratio
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
 _WORTH_KEEPING = 300
@@ -88,9 +88,11 @@ def _elimination(
 
     An offset whose column is empty on these rows stays where it is.
     """
-    if isinstance(design, Intercepts) and isinstance(inverse, DiagonalInverse):
-        totals = inverse.weights @ design
-        return lambda excess: (b := ratio(excess, totals), inverse(design @ b))
+    separate = isinstance(inverse, DiagonalInverse | GroupwiseInverse)
+    if isinstance(design, Intercepts) and separate:
+        shares = inverse(np.ones(len(design)))
+        totals = shares @ design
+        return lambda excess: (b := ratio(excess, totals), shares * (design @ b))
     matrix = design.dense() if isinstance(design, Intercepts) else design
     spread = np.array([inverse(column) for column in matrix.T]).reshape(matrix.T.shape)
     schur = spread @ matrix

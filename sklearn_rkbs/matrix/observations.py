@@ -64,6 +64,8 @@ class Entries(Observations):
     columns: Indices
     #: The shape of the product.
     grid: tuple[int, int]
+    #: Whether ``right`` is so far from the identity that no column stands alone.
+    entangled: bool = False
 
     @property
     def size(self) -> int:

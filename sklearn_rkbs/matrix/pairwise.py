@@ -215,7 +215,8 @@ class BanachPairwiseRegressor(CellRegressor):
     def _space(self, left: "_Side", right: "_Side") -> MatrixSpace:
         grid = len(left.observed), len(right.observed)
         check_size(grid, "The observed table", "Keep fewer rows or columns.")
-        entries = Entries(left.seen, right.seen, left.places, right.places, grid)
+        cells, entangled = (left.places, right.places), right.coordinates is not None
+        entries = Entries(left.seen, right.seen, *cells, grid, entangled)
         if self.penalty == "two_sided":
             return TwoSidedSpace(entries, left.spectrum, right.spectrum)
         return schatten_space(entries, self.p_)

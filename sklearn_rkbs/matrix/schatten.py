@@ -71,6 +71,16 @@ class SchattenElement(SpectralElement):
         parts = self._symmetric_features(u, v), self._pair_features(u, v, 1), beyond
         return np.hstack(parts)
 
+    def row_gains(self) -> Vector:
+        own, _, outside = self._gains
+        if self._flipped:
+            share = len(self._V) / len(self._U)
+            gains = share * own.mean(axis=1) + (1 - share) * outside
+            return np.asarray(self._V * gains**0.5)
+        beyond, U = outside.mean() ** 0.5, self._U
+        within = (U * (own.mean(axis=1) ** 0.5 - beyond)) @ U.T
+        return np.asarray(within + beyond * np.eye(len(U)))
+
     @property
     def width(self) -> int:
         rank = np.count_nonzero(self._gains[2])

@@ -11,7 +11,8 @@ from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import Attempt, FeatureGram, Gram
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import Element, Space
-from sklearn_rkbs.matrix.observations import Observations
+from sklearn_rkbs.matrix.columnwise import ColumnwiseInverse, columnwise_cost
+from sklearn_rkbs.matrix.observations import Entries, Observations
 
 # Beyond these the Hessian is not factored, and conjugate gradients work alone.
 _MOST_FEATURE_ENTRIES = 2**25
@@ -41,6 +42,10 @@ class MatrixElement(Element):
     @abstractmethod
     def features(self, left: Vector, right: Vector) -> Vector:
         """Return F with F F' the Hessian, for the observations left_j' W right_j."""
+
+    def row_gains(self) -> Vector:
+        """Return a B for which ``B @ B.T @ change`` is roughly ``bend(change)``."""
+        return np.eye(len(self.matrix))
 
     @property
     def width(self) -> int:
@@ -86,16 +91,24 @@ class MatrixGram(Gram):
         return max(float(np.vdot(lifted, self.element.bend(lifted))), 0.0) / self.size
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
-        """Iterate for as long as a factorisation would take, and only then factor."""
-        diagonal, _ = next(super().inverses(ridge))
-        entries = self.size * self.element.width
-        if entries > _MOST_FEATURE_ENTRIES:
-            yield diagonal, _MOST_ITERATIONS
-            return
-        factoring = entries * (min(self.size, self.element.width) + 300)
-        yield diagonal, int(factoring / (3 * self.observations.work + 2e6))
-        features = self.element.features(*self.observations.factors())
-        yield from FeatureGram(RowMatrix(features, features.shape[1])).inverses(ridge)
+        """Iterate with each inverse for as long as building the next would take."""
+        observations, element = self.observations, self.element
+        entries = self.size * element.width
+        factorable = entries <= _MOST_FEATURE_ENTRIES
+        cost = entries * (min(self.size, element.width) + 300) if factorable else np.inf
+
+        def budget(multiplications: float) -> int:
+            steps = multiplications / (3 * observations.work + 2e6)
+            return int(min(steps, _MOST_ITERATIONS))
+
+        inverse, _ = next(super().inverses(ridge))
+        if isinstance(observations, Entries) and columnwise_cost(observations) < cost:
+            yield inverse, 10 + budget(columnwise_cost(observations))
+            inverse = ColumnwiseInverse(observations, element.row_gains(), ridge)
+        yield inverse, budget(cost)
+        if factorable:
+            F = element.features(*observations.factors())
+            yield from FeatureGram(RowMatrix(F, F.shape[1])).inverses(ridge)
 
 
 def outer_rows(left: Vector, right: Vector) -> Vector:

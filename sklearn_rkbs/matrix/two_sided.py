@@ -73,6 +73,9 @@ class TwoSidedElement(MatrixElement):
         along = float(np.vdot(self._drift, change))
         return np.asarray(self._gains * change + along * self._drift)
 
+    def row_gains(self) -> Vector:
+        return np.diag(np.sqrt(self._gains @ self._l / self._l.sum()))
+
     def features(self, left: Vector, right: Vector) -> Vector:
         pairs = outer_rows(left, right)
         scaled = pairs * np.sqrt(self._gains).ravel()
