@@ -142,7 +142,10 @@ class CallableLoss(Loss):
     @cached_property
     def _rounding(self) -> Vector:
         """The error of a value near the target: 0 unless the formula cancels there."""
-        spacing = 2 ** np.round(np.log2(1e-7 * (self.scale + np.abs(self.targets))))
+        # These steps add to a target exactly, but their squares do not add to 1 so.
+        spacing = 1237 * 2 ** np.round(
+            np.log2(1e-10 * (self.scale + abs(self.targets)))
+        )
         values = [self._each(self.targets + k * spacing) for k in range(1, 8)]
         noisy = np.abs(np.diff(values, 3, axis=0)).max(axis=0) > 1e-19 * self._typical
         return 4e-16 * self._typical * (noisy.mean() > 0.25)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.gaussian_process import kernels as gp
 
 from sklearn_rkbs import BanachRegressor
+from sklearn_rkbs._callable_loss import CallableLoss
 from sklearn_rkbs.functionals import Averages, Derivatives
 from sklearn_rkbs.measures import Bands, Matern, Nodes
 from sklearn_rkbs.regularizers import Ivanov
@@ -82,7 +83,7 @@ def test_complex_targets_match_cvxpy(loss, p):
 
 
 def test_a_named_measure_has_both_signs_of_each_frequency():
-    x = RNG.uniform(0, 10, 15)
+    x = np.random.default_rng(1).uniform(0, 10, 15)
     space = FourierSpace("sinc", 1, gamma=2.0, n_components=10)
     f = space.interpolate(x, np.exp(-1.1j * x))
     assert_allclose(f([11.0, 12.0]), np.exp(-1.1j * np.array([11, 12])), atol=1e-3)
@@ -116,6 +117,13 @@ def test_own_loss_matches_cvxpy(name):
     (own, reference), (z, norm) = OWN_LOSSES[name], model("mixed", 1.5)
     f = FourierSpace(Nodes(T, W), 1.5).minimize(MIXED, Y, loss=own, alpha=0.2)
     check(f, least(reference(cp.real(z) - Y) + 0.2 * norm**2))
+
+
+@pytest.mark.parametrize("size", [1, 1e-2, 1e-4])
+def test_the_conjugate_of_an_own_loss_survives_cancellation(size):
+    errors = size * Y_IMAG
+    loss = CallableLoss(Y, np.ones(23), OWN_LOSSES["smooth"][0], 1.0)
+    assert abs(loss.gap(Y + errors, -errors / np.hypot(1, errors))) < 1e-13
 
 
 @pytest.mark.parametrize(
@@ -268,6 +276,20 @@ def test_contradictions_name_their_rows(space):
 def test_a_rough_kernel_refuses_derivatives(kernel, p):
     with pytest.raises(ValueError, match="not smooth enough"):
         FourierSpace(kernel, p).interpolate(MIXED, Y)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [FourierSpace("rbf", 1.5), *(PaleyWienerSpace(3, p, margin=8) for p in (1.05, 20))],
+    ids=repr,
+)
+def test_dense_samples_of_a_smooth_function_are_interpolated(space):
+    x = np.linspace(0, 10, 60)
+    assert_allclose(
+        space.interpolate(x, np.sin(x))(x + 0.01), np.sin(x + 0.01), atol=1e-4
+    )
+    with pytest.raises(ValueError, match="working precision"):
+        space.interpolate(x, np.resize(Y, 60))
 
 
 def test_the_nodes_warn_where_they_mislead():

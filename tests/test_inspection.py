@@ -84,7 +84,7 @@ def test_wide_sparse_input_gives_the_dense_result(kernel):
 
 
 def test_linear_importances_are_coefficients_times_spreads():
-    weights = RNG.uniform(size=60)
+    weights = np.linspace(0.1, 1, 60)
     model = BanachKernelRidge(1.0, kernel="linear").fit(X, Y, weights)
     sizes = np.abs(model.coef_) * np.diag(np.cov(X.T, aweights=weights)) ** 0.5
     assert_allclose(model.feature_importances_, sizes / sizes.sum())

@@ -96,10 +96,14 @@ def constrain(
 
     stiffness = strength / (_SLACK * diagonal)
     solution = solve(Penalty(stiffness, "squared_error"), None, 0)
-    n_iter = solution.n_iter
+    n_iter, missed = solution.n_iter, _errors(problem, solution)[exact].max() / spread
+    # Its bound is a bound for the constraints too, so only its errors are in doubt.
+    if solution.status == "max_iter" or (squared and missed <= min(options.tol, 1e-6)):
+        return solution
     price = 4 * np.abs(solution.point.a[exact]).max() + strength * spread / diagonal
     for _ in range(6):
-        if price > 1e3 * stiffness * spread:  # Rounding would decide from here on.
+        # From here on, rounding would decide.
+        if price > 10 * stiffness * spread or missed > 0.05:
             break
         solution = solve(Penalty(price), solution.point, n_iter)
         n_iter += solution.n_iter
@@ -114,11 +118,16 @@ def _first_gram(problem: Problem) -> Gram:
     return problem.space.element(zeros, problem.space.lift(zeros)).curvature(False)
 
 
+def _errors(problem: Problem, solution: Solution) -> Vector:
+    point = solution.point
+    z = point.factor * point.element.values + problem.design @ point.offsets
+    return np.abs(z - problem.loss.targets)
+
+
 def _meets(problem: Problem, exact: Indices, solution: Solution, price: float) -> bool:
     """Tell whether the price is high enough, so that the exact rows are met."""
     point, targets = solution.point, problem.loss.targets
-    z = point.factor * point.element.values + problem.design @ point.offsets
-    errors = np.abs(z - targets)[exact]
+    errors = _errors(problem, solution)[exact]
     rounding = 1e-13 * np.abs(targets).max()
     # At twice every multiplier, errors cost at most twice the gap.
     cost = price * (errors - rounding).sum()

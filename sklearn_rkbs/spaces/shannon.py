@@ -172,6 +172,9 @@ class _SampledSeries(Element):
 
     def curvature(self, single: bool) -> Gram:
         # The Hessians of a function and of its conjugate are each other's inverses.
-        factor = Cholesky(self.space.lattice.hessian(self.envelope), 0.0)
-        features = factor.whiten(self.space.matrix)
+        lattice = self.space.lattice
+        hessian = lattice.hessian(self.envelope)
+        # A high power is flat where f is small, which would freeze a there.
+        ridge = 1e-3 * np.diag(hessian).mean() if lattice.p > 10 else 0.0
+        features = Cholesky(hessian, ridge).whiten(self.space.matrix)
         return FeatureGram(RowMatrix(features, features.shape[1]))
