@@ -173,6 +173,19 @@ def test_a_steep_signal_is_not_taken_for_outliers():
     assert error(model, X[400:], y[400:]) < 0.1 * y.std()
 
 
+@pytest.mark.parametrize("kernel", ["auto", "rbf"])
+def test_one_very_heavy_row_does_not_flatten_the_fit(kernel):
+    X, y, truth = noisy(100)
+    model = BanachRegressor(kernel=kernel).fit(X, y, np.r_[1e6, np.ones(99)])
+    assert error(model, X, truth) < 0.3
+
+
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
+def test_an_offset_is_fitted_without_an_intercept(cls):
+    X, y, truth = noisy(100)
+    assert error(cls(fit_intercept=False).fit(X, y + 20), X, truth + 20) < 0.35
+
+
 def test_a_given_epsilon_is_kept():
     X, y, _ = noisy(30)
     assert BanachRegressor(kernel="rbf", epsilon=0.25).fit(X, y).epsilon_ == 0.25

@@ -8,12 +8,18 @@ times the ridge's strength smooths as much as the ridge does.
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs.estimators.learning import Learned, is_robust, learn_measure
+from sklearn_rkbs.estimators.learning import (
+    Learned,
+    is_robust,
+    learn_measure,
+    least_label_noise,
+)
 from sklearn_rkbs.estimators.pilot import (
     Pilot,
     Spectrum,
@@ -26,14 +32,17 @@ from sklearn_rkbs.estimators.subsample import Subsample, choose_rows, largest_cl
 from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.estimators.walks import Walk, honest_quantile, least_error
 from sklearn_rkbs.measures.discrete import DiscreteMeasure, Inputs
-from sklearn_rkbs.measures.kernels import Polynomial
+from sklearn_rkbs.measures.kernels import Kernel, Polynomial, Precomputed
 from sklearn_rkbs.spaces.sample import Sample
 
 __all__ = ["Automatic", "learn_measure"]
 
 # The pilot takes 7 sqrt(n) rows within these limits; a walk takes a fixed number.
 _FEWEST_ROWS, _MOST_ROWS, _WALKED_ROWS = 128, 1000, 300
+_TAIL_ROWS = 500
 _RUN = 8
+# The noise of an exact fit, as a share of the targets' spread.
+_LEAST_NOISE = 1e-4
 # Widths, in standard deviations of the noise.
 _WIDTHS = {"epsilon_insensitive": 0.4, "huber": 1.345}
 # Half the second derivative at a margin of 0; the hinge's is that of C = 1 / ridge.
@@ -54,22 +63,9 @@ class _Trial:
     spectrum: Spectrum
 
 
-@dataclass(frozen=True)
-class _Target:
-    """One column of targets at the rows of a trial, and its pilot."""
-
-    trial: _Trial
-    #: In units of ``scale``; without outliers if the loss is robust.
-    y: Vector
-    scale: float
-    pilot: Pilot
-    #: The number of rows that the trial stands for.
-    size: int
-
-    @property
-    def noise(self) -> float:
-        """The pilot's noise, kept positive where the fit is exact."""
-        return max(self.pilot.noise, 1e-4)
+class _Choice(NamedTuple):
+    epsilon: float
+    strength: float
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ class Automatic:
             return [0.0] * self.rows.y.shape[1]
         if self.loss.epsilon != "auto":
             return [float(self.loss.epsilon)] * self.rows.y.shape[1]
-        return [_WIDTHS[self.loss.name] * t.noise * t.scale for t in self._targets]
+        return [choice.epsilon for choice in self._choices]
 
     @cached_property
     def strengths(self) -> list[float]:
@@ -102,13 +98,16 @@ class Automatic:
             return [self._class_ridge() * _MARGIN_CURVATURES[self.loss.name]]
         if self.loss.squared and self._known_ridge:
             return [self._known_ridge]
-        return list(map(self._regression_strength, self._targets, self.epsilons))
+        return [choice.strength for choice in self._choices]
 
     @property
     def _known_ridge(self) -> float | None:
         # Leave-one-out errors flatter a measure that was fitted to the same rows.
-        single = self.rows.y.shape[1] == 1
-        return self.learned.noise_ if self.learned and single else None
+        # But its noise is one for all targets, and assumes an intercept.
+        fits = self.rows.y.shape[1] == 1 and (
+            self.fit_intercept or self.loss.classifies
+        )
+        return self.learned.noise_ if self.learned and fits else None
 
     @property
     def _walks(self) -> bool:
@@ -117,12 +116,19 @@ class Automatic:
             return False
         return abs(1 / self.p - 0.5) > (0.17 if self.loss.classifies else 0.1)
 
+    @property
+    def _is_tail(self) -> bool:
+        return self.loss.name == "quantile" and abs(self.loss.quantile - 0.5) > 0.05
+
+    @property
+    def _kernels(self) -> list[Any]:
+        return list(getattr(self.measure, "kernels", []))
+
     def _class_ridge(self) -> float:
         """Return the ridge strength that suits the labels as -1 and 1."""
+        if self._known_ridge:
+            return self._known_ridge
         labels = self.rows.y[:, 0]
-        if self._known_ridge:  # Its kernel has a variance of about 1.
-            floor = _least_label_noise(len(labels)) * self.rows.weights.mean()
-            return max(self._known_ridge, float(floor))
         count = self._row_count(len(labels))
         # A walk needs a single column of targets, so it takes two classes.
         rows = largest_classes(labels, 0 if self._walks else count)
@@ -132,45 +138,63 @@ class Automatic:
         return self._pilot(trial, 2 * y - 1, len(rows)).strength * trial.part.unit
 
     @cached_property
-    def _targets(self) -> list[_Target]:
-        return [self._target(column) for column in range(self.rows.y.shape[1])]
+    def _choices(self) -> list[_Choice]:
+        return [self._choose(column) for column in range(self.rows.y.shape[1])]
 
-    def _target(self, column: int) -> _Target:
-        rows, origins = _single_target(self.rows, column)
-        chosen = choose_rows(len(origins), self._row_count(len(origins)), run=_RUN)
+    def _choose(self, column: int) -> _Choice:
+        loss, (rows, origins) = self.loss, _single_target(self.rows, column)
+        size = len(origins)
+        chosen = choose_rows(size, self._row_count(size), run=_RUN)
         trial = self._trial(rows, chosen, origins)
-        y, weights = rows.y[chosen], trial.part.weights
+        y, scale = self._standardize(trial, rows.y[chosen])
+        pilot = self._pilot(trial, y, size)
+        noise = scale * max(pilot.noise, _LEAST_NOISE)
+        automatic = _WIDTHS.get(loss.name, 0.0) * noise
+        epsilon = automatic if loss.epsilon == "auto" else float(loss.epsilon)
+        strength = pilot.strength * _curvature(loss, noise, epsilon)
+        if self._is_tail:
+            bound = loss.bind(y[:, 0], trial.spectrum.weights)
+            walk = Walk(trial.sample, self.p, self.fit_intercept, bound)
+            needed = honest_quantile(walk, loss.quantile, strength * scale) / scale
+            # A fit of more rows passes through a smaller share of them.
+            strength = max(strength, needed * (len(y) / size) ** 0.3)
+        return _Choice(epsilon, strength * trial.part.unit)
+
+    def _standardize(self, trial: _Trial, y: Vector) -> tuple[Vector, float]:
+        """Return a column at unit size, and its scale. A robust loss skips outliers."""
+        weights = trial.part.weights
         center = quantile(y, weights, 0.5) if self.fit_intercept else 0.0
         y = trial.spectrum.repair(y - center)[0] if is_robust(self.loss) else y - center
         scale = root_mean_square(y, weights) or abs(center) or 1.0
-        y = y / scale
-        size = len(origins)
-        return _Target(trial, y[:, 0], scale, self._pilot(trial, y, size), size)
+        return y / scale, scale
 
     def _row_count(self, size: int) -> int:
         if self._walks:
             return _WALKED_ROWS
-        return min(max(int(7 * size**0.5), _FEWEST_ROWS), _MOST_ROWS)
+        fewest = _TAIL_ROWS if self._is_tail else _FEWEST_ROWS
+        return min(max(int(7 * size**0.5), fewest), _MOST_ROWS)
 
     def _trial(
         self, rows: TrainingRows, chosen: Indices, origins: Indices | None = None
     ) -> _Trial:
-        """Return the trial at some rows; targets on the same inputs share one."""
+        """Return the trial at some rows; the next target may share it."""
         key = rows.inputs[chosen].tobytes() + rows.weights[chosen].tobytes()
         if key not in self._trials:
             part = Subsample.of(rows, chosen, self.loss.classifies, origins)
+            if not any(map(_needs_device, self._kernels)):
+                part = part.moved_to_host()
             sample = Sample(self.measure, part.X, self.center)
             spectrum = self._spectrum(sample, part.weights)
+            self._trials.clear()
             self._trials[key] = _Trial(part, sample, spectrum)
         return self._trials[key]
 
     def _spectrum(self, sample: Sample, weights: Vector) -> Spectrum:
         limits = 1e-6, 1e3
         if self.loss.classifies:  # A strong ridge leaves the hinge only the majority.
-            limits = _least_label_noise(len(self.rows.y)), 3.0
+            limits = least_label_noise(len(self.rows.y)), 3.0
         has_units = isinstance(self.measure, Inputs) or any(
-            isinstance(kernel, Polynomial)
-            for kernel in getattr(self.measure, "kernels", [])
+            isinstance(kernel, Polynomial) for kernel in self._kernels
         )
         gram = hilbert_gram(sample)
         return Spectrum(gram, weights, self.fit_intercept, limits, has_units)
@@ -195,18 +219,6 @@ class Automatic:
             shift *= (len(y) / size) ** 0.25
         return Pilot(pilot.strength * shift, pilot.noise)
 
-    def _regression_strength(self, target: _Target, epsilon: float) -> float:
-        loss, trial = self.loss, target.trial
-        curvature = _curvature(loss, target.noise, epsilon / target.scale)
-        strength = target.pilot.strength * curvature
-        if loss.name == "quantile" and abs(loss.quantile - 0.5) > 0.05:
-            bound = loss.bind(target.y, trial.spectrum.weights)
-            walk = Walk(trial.sample, self.p, self.fit_intercept, bound)
-            needed = honest_quantile(walk, loss.quantile, strength)
-            # A fit of more rows passes through a smaller share of them.
-            strength = max(strength, needed * (len(target.y) / target.size) ** 0.3)
-        return strength * trial.part.unit * target.scale ** (_degree(loss) - 2)
-
 
 def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indices]:
     """Return the rows as a fit of one column would merge them, and where each was."""
@@ -217,14 +229,9 @@ def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indic
     return replace(merged, X=rows.X), np.searchsorted(rows.inputs, merged.inputs)
 
 
-def _least_label_noise(size: int) -> float:
-    """Return the ridge below which a sample of this size cannot show labels pure."""
-    return min(max(3 / size, 1e-3), 0.1)
-
-
-def _degree(loss: LossChoice) -> float:
-    """Return the power of the targets' unit that the loss has."""
-    return {"squared_error": 2, "huber": 2, "power": loss.power}.get(loss.name, 1)
+def _needs_device(kernel: Any) -> bool:
+    """Tell whether the kernel may only work where the user's data is."""
+    return isinstance(kernel, Precomputed) or not isinstance(kernel, Kernel)
 
 
 def _curvature(loss: LossChoice, noise: float, epsilon: float) -> float:
@@ -236,9 +243,10 @@ def _curvature(loss: LossChoice, noise: float, epsilon: float) -> float:
     if loss.name == "epsilon_insensitive":  # A wide tube makes errors of its own size.
         noise = max(noise, epsilon)
         return _density(epsilon / noise) / noise
-    k = _degree(loss)
-    moment = 2 ** (k / 2) * math.gamma((k + 1) / 2) / math.pi**0.5
-    return k / 2 * moment * noise ** (k - 2)
+    k = {"squared_error": 2, "absolute_error": 1}.get(loss.name, loss.power)
+    # k E|e|^k / (2 noise^2), through its logarithm since k may be large.
+    moment = k / 2 * math.log(2) + math.lgamma((k + 1) / 2) - math.lgamma(0.5)
+    return k / 2 * math.exp(min(max(moment + (k - 2) * math.log(noise), -500), 500))
 
 
 def _density(z: float) -> float:

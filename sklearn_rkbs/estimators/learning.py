@@ -37,8 +37,11 @@ def learn_measure(
     """Return the measure; for a robust loss, one that gross outliers did not shape."""
     labels = rows.y[:, 0] if loss.classifies else None
     chosen = choose_rows(len(rows.y), _LEARNING_ROWS, labels)
-    part = Subsample.of(rows, chosen, loss.classifies)
+    part = Subsample.of(rows, chosen, loss.classifies).moved_to_host()
     learned = _learn(part, random_state)
+    if loss.classifies:  # The learned kernel has a variance of about 1.
+        least = least_label_noise(len(rows.y)) * part.unit
+        return replace(learned, noise_=max(learned.noise_, least))
     if is_robust(loss) and (cleaned := _screen(part, learned.bands_)) is not None:
         return _learn(cleaned, random_state)
     return learned
@@ -49,6 +52,11 @@ def is_robust(loss: LossChoice) -> bool:
     return not (
         loss.classifies or loss.squared or (loss.name == "power" and loss.power > 2)
     )
+
+
+def least_label_noise(size: int) -> float:
+    """Return the least ridge for labels: this many rows cannot prove them purer."""
+    return min(max(3 / size, 1e-3), 0.1)
 
 
 def _learn(part: Subsample, random_state: Any) -> Learned:

@@ -1,6 +1,6 @@
-"""A few of the sorted training rows, on the host, chosen without random numbers."""
+"""A few of the sorted training rows, chosen without random numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from sklearn_rkbs.estimators.rows import TrainingRows
 _GOLDEN = (5**0.5 - 1) / 2
 # No class gets fewer rows than this, if it has them.
 _CLASS_ROWS = 16
+_HEAVY_ROWS = 15
 
 
 @dataclass(frozen=True)
 class Subsample:
-    """Rows on the host, with weights of mean 1."""
+    """Some rows, with weights of mean 1."""
 
     X: Array
     #: Shape (n_rows, n_targets); classes are one-hot.
@@ -36,8 +37,15 @@ class Subsample:
         y, weights = rows.y[chosen], rows.weights[chosen]
         if classes:
             y = (y == np.unique(y)).astype(np.float64)
+        # A handful of very heavy rows would otherwise decide everything.
+        rank = min(_HEAVY_ROWS, len(weights) // 2) + 1
+        weights = np.minimum(weights, 10 * np.partition(weights, -rank)[-rank])
         unit = float(weights.mean())
-        return cls(X if on_host(X) else to_host(X), y, weights / unit, unit)
+        return cls(X, y, weights / unit, unit)
+
+    def moved_to_host(self) -> "Subsample":
+        """Return the rows as a NumPy or SciPy array."""
+        return self if on_host(self.X) else replace(self, X=to_host(self.X))
 
 
 def choose_rows(

@@ -92,15 +92,14 @@ def honest_quantile(walk: Walk, level: float, least: float) -> float:
     shares = weights / weights.sum()
     tail, side = min(level, 1 - level), np.sign(level - 0.5)
     allowed = 1.1 * tail + shares @ shares
-    excess = math.nan
-    # Strong fits are the cheap ones, so the walk comes down from them.
-    for strength in least * _STRIDE ** np.arange(5.0, -1, -1):
+    strength, excess = _halving_strength(walk.problem), math.nan
+    while strength > least / _STRIDE:
         pulls = side * walk.to(strength, 1e-3).a / weights
         before, excess = excess, float(shares @ (pulls > 1e-3 * tail)) - allowed
-        if excess > 0 and math.isnan(before):
-            return float(strength)
         if excess > 0:
-            return float(strength * _STRIDE ** (excess / (excess - before)))
+            back = 0.0 if math.isnan(before) else excess / (excess - before)
+            return max(strength * _STRIDE**back, least)
+        strength /= _STRIDE
     return least
 
 
