@@ -88,10 +88,12 @@ def test_bands_are_named_by_their_kernels_or_by_the_user():
         SpectrumDisplay.from_estimator(model, labels=["a"])
 
 
-@pytest.mark.parametrize("kernel", ["auto", "rbf", "linear"])
+@pytest.mark.parametrize(
+    "params", [{}, {"n_components": 10}, {"kernel": "rbf"}, {"kernel": "linear"}]
+)
 @pytest.mark.parametrize("y", [Y, np.ones(40)])
-def test_shares_sum_to_one(kernel, y):
-    model = BanachKernelRidge(kernel=kernel, p=1.5).fit(X, y)
+def test_shares_sum_to_one(params, y):
+    model = BanachKernelRidge(p=1.5, **params).fit(X, y)
     assert SpectrumDisplay.from_estimator(model).eta.sum() == pytest.approx(1)
 
 

@@ -87,6 +87,7 @@ def test_every_parameter_is_searched_or_passed_on_and_documented(cls):
         (small(regularizers=["squared", "linear", "log", Ivanov(2)]), X, Y),
         (small(kernel="rbf", ps=[1.5, 2, 3]), X[:, :1], np.c_[Y, Y**2]),
         (small(kernel="auto"), X, Y),
+        (small(BanachSVCCV, n_components=12), X, LABELS),
         (small(kernel="linear", ps=[1, 2]), sparse.csr_array(X), Y),
         (small(kernel="precomputed"), rbf_kernel(X), Y),
         (small(BanachRegressorCV, scoring="neg_mean_absolute_error"), X, Y),
@@ -286,6 +287,21 @@ def test_short_fits_warn_once():
 def test_bad_parameters_are_named(params, message):
     with pytest.raises(ValueError, match=message):
         small(**params).fit(X, Y)
+
+
+def test_a_split_with_one_class_is_named():
+    split = (np.flatnonzero(Y > 0), np.flatnonzero(Y <= 0))
+    with pytest.raises(ValueError, match="Split 0 has only 1 class"):
+        small(BanachSVCCV, cv=[split]).fit(X, Y > 0)
+
+
+def test_the_analysis_methods_are_those_of_the_winner():
+    search = small(kernel="rbf", n_components=32, regularizers=["linear"]).fit(X, Y)
+    plain = search._plain_model().set_params(**search.best_params_).fit(X, Y)
+    assert_allclose(search.feature_importances_, plain.feature_importances_)
+    assert_allclose(search.gradient(X), plain.gradient(X))
+    for method in ("characterization_residual", "discretization_error"):
+        assert getattr(search, method)(X, Y) == getattr(plain, method)(X, Y)
 
 
 def test_unknown_metadata_is_refused():

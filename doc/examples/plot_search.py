@@ -5,7 +5,8 @@ Searching over p, the strength and phi
 :class:`~sklearn_rkbs.BanachSVCCV` scores every combination of ``alphas``, ``ps`` and
 ``regularizers``, and is the last step of a pipeline like any other classifier. Here a
 linear model reads the 30 measurements of the Wisconsin breast cancer data. Its norm is
-the p-norm of the coefficients, so p = 1 selects inputs.
+the p-norm of the coefficients, so p = 1 selects inputs. The scaler before the search
+sees all the training inputs, but no labels.
 """
 
 import matplotlib.pyplot as plt

@@ -188,7 +188,8 @@ def walk(model: BanachEstimator, training: Training, grid: Grid) -> list[list[Fi
     for problems in _problem_groups(model, training):
         walkers = {k: Walker(problem) for k, problem in problems.items()}
         for i, (k, walker) in itertools.product(order, walkers.items()):
-            solution = walker.advance(grid[i][k], regularizer, options)
+            with training.naming_rows():
+                solution = walker.advance(grid[i][k], regularizer, options)
             path[i].append(tasks[k].record(sample, solution))
     return path
 

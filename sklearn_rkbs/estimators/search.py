@@ -28,7 +28,7 @@ scoring : str or callable, default=None
     What to maximise. By default ``score``; with ``loss="quantile"``,
     :func:`~sklearn.metrics.d2_pinball_score` at that level.
 n_jobs : int, default=None
-    How many folds to work on at once, through joblib.
+    How many folds to work on at once, through joblib. Each copies its rows of X.
 verbose : int, default=0
     Whether to report each finished fold, and each step of the refit."""
 

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.stats import gmean, rankdata
 from sklearn import get_config
 from sklearn.base import is_classifier
+from sklearn.callback import with_callbacks
 from sklearn.metrics import check_scoring, d2_pinball_score, make_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import (
@@ -35,6 +37,7 @@ from sklearn_rkbs.estimators.paths import (
     walk,
     with_params,
 )
+from sklearn_rkbs.estimators.progress import Progress, reported_fit
 from sklearn_rkbs.estimators.rows import check_weights
 from sklearn_rkbs.regularizers import Power, as_regularizer
 from sklearn_rkbs.spaces.sample import Fit
@@ -74,12 +77,25 @@ class BanachSearch(BanachEstimator):
         self : object
             The fitted estimator.
         """
+        warn_if_short(self._reported_search((X, y, sample_weight), params), self.tol)
+        return self
+
+    @with_callbacks
+    def _reported_search(self, data: tuple[Any, ...], params: Any) -> list[Certificate]:
+        with reported_fit(self, 2, *data) as progress:
+            return self._search(data, params, progress)
+
+    def _search(
+        self, data: tuple[Any, ...], params: Any, progress: Progress
+    ) -> list[Certificate]:
         candidates, model = self._candidates(), self._plain_model()
-        table = _validated(copy.copy(model), X, y, sample_weight)
-        scores, certificates = self._score_folds(model, table, candidates, params)
+        table = _validated(copy.copy(model), *data)
+        scores, certificates = self._score_folds(
+            model, table, candidates, params, progress
+        )
         means = scores.mean(axis=0)
         best = np.unravel_index(_ranks(means.ravel()).argmin(), means.shape)
-        winner, fits, alphas = _refit(model, (X, y, sample_weight), candidates, best)
+        winner, fits, alphas = _refit(model, data, candidates, best, progress)
         results = _results(candidates, alphas, scores)
 
         # Nothing is set before this point, so a failed fit leaves the last one whole.
@@ -94,8 +110,7 @@ class BanachSearch(BanachEstimator):
         self.regularizer_ = winner.regularizer
         self.n_splits_ = len(scores)
         self._grid_shape = candidates.shape
-        warn_if_short([*certificates, *fits], self.tol)
-        return self
+        return [*certificates, *fits]
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how ``fit`` passes metadata on to the splitter and the scorer.
@@ -103,7 +118,7 @@ class BanachSearch(BanachEstimator):
         Returns
         -------
         routing : MetadataRouter
-            See :ref:`metadata routing <sklearn:metadata_routing>`.
+            The splitter's and the scorer's requests, and the estimator's own.
         """
         router = MetadataRouter(owner=self).add_self_request(self)
         router.add(
@@ -167,13 +182,18 @@ class BanachSearch(BanachEstimator):
             warnings.warn(
                 f"scoring={self.scoring!r} takes no sample_weight, so the fits are "
                 "weighted but their scores are not.",
-                stacklevel=4,
+                stacklevel=7,
             )
             return split, {}
         return split, weighted
 
     def _score_folds(
-        self, model: BanachEstimator, table: Table, candidates: Candidates, params: Any
+        self,
+        model: BanachEstimator,
+        table: Table,
+        candidates: Candidates,
+        params: Any,
+        progress: Progress,
     ) -> tuple[Vector, list[Certificate]]:
         """Return the scores, with an axis for the folds first, and the certificates."""
         scorer = self._scorer(model)
@@ -184,20 +204,29 @@ class BanachSearch(BanachEstimator):
             (numbers[train], numbers[test])
             for train, test in splitter.split(table.X, table.y, **for_splitter)
         ]
-        _check_splits(splits, table.weights)
+        _check_splits(splits, table, is_classifier(self))
         quiet = with_params(model, n_jobs=None, verbose=0)
-        folds = Parallel(self.n_jobs, verbose=10 * bool(self.verbose))(
-            delayed(score_fold)(
-                quiet,
-                table,
-                split,
-                candidates,
-                partial(scorer, **_of_rows(for_scorer, split[1], len(numbers))),
+        with progress.task("folds", 0, len(splits)) as scoring:
+            folds = Parallel(self.n_jobs, verbose=10 * bool(self.verbose))(
+                delayed(_reported_fold)(
+                    # Unlike the search, this can always be sent to another process.
+                    replace(scoring, estimator=quiet),
+                    number,
+                    quiet,
+                    table,
+                    split,
+                    candidates,
+                    partial(scorer, **_of_rows(for_scorer, split[1], len(numbers))),
+                )
+                for number, split in enumerate(splits)
             )
-            for split in splits
-        )
         scores = np.array([scores for scores, _ in folds])
         return scores, [each for _, certificates in folds for each in certificates]
+
+
+def _reported_fold(progress: Progress, number: int, *arguments: Any) -> Any:
+    with progress.task("fold", number):
+        return score_fold(*arguments)
 
 
 def _validated(model: Any, X: Any, y: Any, sample_weight: Any) -> Table:
@@ -231,26 +260,28 @@ def _of_rows(metadata: dict[str, Any], rows: Indices, size: int) -> dict[str, An
 
 
 def _check_splits(
-    splits: list[tuple[Indices, Indices]], weights: Vector | None
+    splits: list[tuple[Indices, Indices]], table: Table, classifies: bool
 ) -> None:
     if not splits:
         raise ValueError("cv gave no splits. A generator can be used only once.")
+    counts = np.full(len(table.y), True) if table.weights is None else table.weights > 0
     for number, split in enumerate(splits):
-        for name, rows in zip(("training", "validation"), split, strict=True):
-            if not (len(rows) if weights is None else weights[rows].any()):
-                raise ValueError(
-                    f"Split {number} has no {name} row of positive weight. Use another "
-                    "cv, such as a shuffled one."
-                )
+        train, test = (rows[counts[rows]] for rows in split)
+        if not (len(train) and len(test)):
+            lack = f"no {'validation' if len(train) else 'training'} row"
+        elif classifies and (table.y[train] == table.y[train[0]]).all():
+            lack = "only 1 class in its training rows"
+        else:
+            continue
+        raise ValueError(f"Split {number} has {lack} of positive weight. Change cv.")
 
 
 def _ranks(means: Vector) -> Indices:
     """Return 1 for the best scores. Differences due to rounding alone are ties."""
     if np.isnan(means).all():
         raise ValueError(
-            "Every cross-validation score is NaN. R^2 needs at least 2 validation "
-            "samples in each split: use fewer splits, or "
-            "scoring='neg_mean_squared_error'."
+            "Every cross-validation score is NaN, as R^2 is on a split with 1 sample "
+            "and ROC AUC on one with 1 class. Use fewer splits, or another scoring."
         )
     means = np.where(np.isnan(means), -np.inf, means)
     rounded = [-float(f"{mean:.12g}") for mean in means]
@@ -258,7 +289,11 @@ def _ranks(means: Vector) -> Indices:
 
 
 def _refit(
-    model: BanachEstimator, data: tuple[Any, ...], candidates: Candidates, best: Any
+    model: BanachEstimator,
+    data: tuple[Any, ...],
+    candidates: Candidates,
+    best: Any,
+    progress: Progress,
 ) -> tuple[BanachEstimator, list[Fit], NDArray[np.object_]]:
     """Return the best candidate on all rows, its fits, and each one's alpha there."""
     alphas = np.empty(candidates.shape, dtype=object)
@@ -273,7 +308,12 @@ def _refit(
             for i, strengths in enumerate(grid):
                 alphas[i, j, k] = alpha_of(path[i] if path else strengths)
             if (j, k) == best[1:]:
-                fits = path[best[0]] if path else member._solve(training, grid[best[0]])
+                with progress.task("refit", 1, len(training.tasks)) as solving:
+                    fits = (
+                        path[best[0]]
+                        if path
+                        else member._solve(training, grid[best[0]], solving)
+                    )
                 winner = fitted(member, training, fits)
     return winner, fits, alphas
 
