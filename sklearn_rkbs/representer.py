@@ -285,7 +285,7 @@ class Reduction:
 
     Attributes
     ----------
-    basis : ndarray of shape (dimension, *shape)
+    basis : ndarray of shape ``(dimension, *shape)``
         An orthonormal basis of the subspace.
     design : ndarray of shape (m, dimension)
         The inner products of the data with the basis.
@@ -314,7 +314,7 @@ def reduce_problem(
     ----------
     subspace_map : SubspaceMap
         The map S.
-    data : array-like of shape (m, *shape)
+    data : array-like of shape ``(m, *shape)``
         The points w_i whose inner products with w the error depends on.
     n_trials : int, default=20
         The number of trials in the check that the map is regular.

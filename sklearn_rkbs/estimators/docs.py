@@ -84,7 +84,7 @@ function_ : FeatureExpansion, LandmarkExpansion or KernelExpansion
     What ``predict`` evaluates.
 n_features_in_ : int
     The number of inputs.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Their names, if X had any.""",
     "support": """\
 support_ : ndarray of shape (n_SV,)

@@ -52,6 +52,6 @@ n_iter_ : int
     The number of Newton steps of the final solve.
 n_features_in_ : int
     The number of columns of X.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Their names, if X had any.""",
 }

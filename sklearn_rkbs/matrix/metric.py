@@ -85,7 +85,7 @@ class BanachMetricLearner(
         With the linear kernel, the map: Z is ``components_.T @ components_``.
     rank_ : int
         The rank of Z. At 0, the output is one column of zeros.
-    eigenvalues_ : ndarray of shape (rank_,)
+    eigenvalues_ : ndarray of shape (rank,)
         Those of R' Z R, in decreasing order.
     constraints_ : ndarray of shape (n_constraints, 3) or (n_constraints, 2)
         The rows of X in each triplet (x, own, other), or in each pair.

@@ -63,9 +63,9 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         b. A task with no observation gets the others' mean level.
     rank_ : int
         The rank of W R.
-    singular_values_ : ndarray of shape (rank_,)
+    singular_values_ : ndarray of shape (rank,)
         Those of W R, in decreasing order.
-    components_ : ndarray of shape (rank_, n_features)
+    components_ : ndarray of shape (rank, n_features)
         With the linear kernel, its left singular vectors: an orthonormal basis of the
         subspace that the tasks share. :meth:`shared_features` serves every kernel.
     task_matrix_ : ndarray of shape (n_tasks, k) or None
@@ -191,7 +191,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
 
         Returns
         -------
-        features : ndarray of shape (n_samples, rank_)
+        features : ndarray of shape (n_samples, rank)
             In the order of ``singular_values_``.
         """
         return self._evaluate("subspace_", X)

@@ -57,8 +57,8 @@ class BanachPairwiseRegressor(CellRegressor):
 
     Attributes
     ----------
-    row_factors_ : ndarray of shape (n_rows, rank_)
-    column_factors_ : ndarray of shape (n_columns, rank_)
+    row_factors_ : ndarray of shape (n_rows, rank)
+    column_factors_ : ndarray of shape (n_columns, rank)
         F is ``row_factors_ @ column_factors_.T``.
     row_indices_ : ndarray of shape (n_rows,)
     column_indices_ : ndarray of shape (n_columns,)
@@ -68,7 +68,7 @@ class BanachPairwiseRegressor(CellRegressor):
         b.
     rank_ : int
         The rank of F.
-    singular_values_ : ndarray of shape (rank_,)
+    singular_values_ : ndarray of shape (rank,)
         Those of W, in decreasing order.
     dual_coef_ : ndarray of shape (n_samples,)
         The dual coefficient of each observation.
