@@ -145,16 +145,16 @@ def compare(name, fit, problem):
 
 
 def discretization():
-    """Print the errors of G(0, 0) and of G(0, .) on [-5, 5], against margin 512."""
+    """Print the largest relative error of G(0, .) on [-5, 5], against margin 512."""
     x, margins = np.linspace(-5, 5, 201), (16, 32, 64, 128)
-    print(f"{'margin':8}" + "".join(f"{margin:>18}" for margin in margins))
+    print(f"{'margin':8}" + "".join(f"{margin:>9}" for margin in margins))
     for p in 1.25, 1.5, 3, 6:
         best, *others = (
             PaleyWienerSpace(np.pi, p, margin=margin).section(0.0)(x)
             for margin in (512, *margins)
         )
         errors = [np.abs(other - best) / best[100] for other in others]
-        print(f"p={p:<6}" + "".join(f"{e[100]:9.0e}{e.max():9.0e}" for e in errors))
+        print(f"p={p:<6}" + "".join(f"{e.max():9.0e}" for e in errors))
 
 
 def main():

@@ -280,7 +280,7 @@ def test_a_rough_kernel_refuses_derivatives(kernel, p):
 
 @pytest.mark.parametrize(
     "space",
-    [FourierSpace("rbf", 1.5), *(PaleyWienerSpace(3, p, margin=8) for p in (1.05, 20))],
+    [FourierSpace("rbf", 1.5), *(PaleyWienerSpace(3, p, margin=8) for p in (1.3, 6))],
     ids=repr,
 )
 def test_dense_samples_of_a_smooth_function_are_interpolated(space):
@@ -290,6 +290,27 @@ def test_dense_samples_of_a_smooth_function_are_interpolated(space):
     )
     with pytest.raises(ValueError, match="working precision"):
         space.interpolate(x, np.resize(Y, 60))
+
+
+@pytest.mark.parametrize("p", [1.05, 20])
+def test_paley_wiener_is_certified_at_extreme_powers(p):
+    f = PaleyWienerSpace(3, p, margin=8).minimize(3 * X[:, 0], Y[:12])
+    assert f.dual_gap <= 1e-6 * f.objective
+
+
+def test_exact_rows_within_a_ball():
+    space, x, y = FourierSpace("rbf", 1.5, n_components=64), [0.0, 1.0], [1.0, -1.0]
+    least = space.norm(space.interpolate(x, y))
+    f = space.minimize(x, y, loss="exact", regularizer=Ivanov(2 * least))
+    assert_allclose(f(x), y, atol=1e-5)
+    with pytest.raises(ValueError, match="within the bound on the norm"):
+        space.minimize(x, y, loss="exact", regularizer=Ivanov(least / 2))
+
+
+def test_a_high_power_is_not_taken_for_a_conflict():
+    space = FourierSpace(Nodes(T, W), 8)
+    f = space.minimize(MIXED, Y, loss=["huber", "exact", "exact"], alpha=1e-3)
+    assert_allclose(observed(f, MIXED[1:]), Y[12:], atol=1e-5)
 
 
 def test_the_nodes_warn_where_they_mislead():

@@ -21,6 +21,7 @@ from sklearn_rkbs.regularizers import Power, Regularizer
 
 # The ridge of the quadratic penalty, relative to the diagonal of the kernel.
 _SLACK = 1e-11
+_CUT_SHORT = ("max_iter", "stopped")
 
 
 class ConflictError(ValueError):
@@ -96,21 +97,26 @@ def constrain(
 
     stiffness = strength / (_SLACK * diagonal)
     solution = solve(Penalty(stiffness, "squared_error"), None, 0)
-    n_iter, missed = solution.n_iter, _errors(problem, solution)[exact].max() / spread
+    missed = _errors(problem, solution)[exact].max() / spread
     # Its bound is a bound for the constraints too, so only its errors are in doubt.
-    if solution.status == "max_iter" or (squared and missed <= min(options.tol, 1e-6)):
+    if solution.status in _CUT_SHORT or (squared and missed <= min(options.tol, 1e-6)):
         return solution
+    if missed > 0.05:
+        _check_consistent(problem, exact, 0.05 * spread)
+    n_iter = solution.n_iter
     price = 4 * np.abs(solution.point.a[exact]).max() + strength * spread / diagonal
-    for _ in range(6):
-        # From here on, rounding would decide.
-        if price > 10 * stiffness * spread or missed > 0.05:
-            break
+    while price <= 10 * stiffness * spread:  # Beyond that, rounding would decide.
         solution = solve(Penalty(price), solution.point, n_iter)
         n_iter += solution.n_iter
-        if solution.status == "max_iter" or _meets(problem, exact, solution, price):
+        if solution.status in _CUT_SHORT or _meets(problem, exact, solution, price):
             return replace(solution, n_iter=n_iter)
         price *= 100
-    raise ConflictError(_conflicts(problem, exact))
+    _check_consistent(problem, exact, 1e-7 * spread)
+    if np.isinf(regularizer(1.001 * solution.point.norm)):
+        raise ValueError(
+            "No function within the bound on the norm meets the exact rows."
+        )
+    return replace(solution, n_iter=n_iter, status="stalled")
 
 
 def _first_gram(problem: Problem) -> Gram:
@@ -138,11 +144,12 @@ def _meets(problem: Problem, exact: Indices, solution: Solution, price: float) -
     )
 
 
-def _conflicts(problem: Problem, exact: Indices) -> Indices:
-    """Return the rows that a least-squares fit of the exact rows misses most."""
+def _check_consistent(problem: Problem, exact: Indices, allowed: float) -> None:
+    """Raise if a least-squares fit of the exact rows alone errs by more than this."""
     gram, design = _first_gram(problem), problem.design[exact]
     ridge = np.full(len(exact), _SLACK * len(exact) * (gram.mean_diagonal or 1.0))
     targets, balance = problem.loss.targets[exact], np.zeros(design.shape[1])
     system = SaddleSystem(gram, exact, ridge, design, targets, balance)
-    errors = np.abs(SystemSolver().solve(system, 1e-9)[0])
-    return exact[errors >= 3e-3 * errors.max()]
+    errors = np.abs(ridge * SystemSolver().solve(system, 1e-9)[0])
+    if errors.max() > allowed:
+        raise ConflictError(exact[errors >= 3e-3 * errors.max()])
