@@ -101,6 +101,8 @@ class _Descent:
         self.u, self.b = np.zeros(self.features.width), start.offsets
         self.widest, self.idle = _width(sub.problem, math.inf), 0
         self.hessian: _Hessian | None = None
+        #: Stands in for the curvature at rows that have none.
+        self.damping = np.zeros(self.features.size)
         #: How far the start is from the predictions that the first model is taken at.
         self.lag: Vector = start.values + self.design @ self.b - progress.z
 
@@ -208,7 +210,8 @@ class _Descent:
         """Take a step, and return the solution if it is found."""
         progress = self.progress
         wanted, curvature = self.response(progress.z)
-        model = _Model(wanted, progress.sampler.thin(curvature))
+        damped = np.where(curvature > 0, curvature, self.damping)
+        model = _Model(wanted, progress.sampler.thin(damped))
         move = self.direction(model)
         screen = progress.screen if may_estimate else None
         rows = seen = screen.rows if screen else None
@@ -217,7 +220,7 @@ class _Descent:
         change = self.change(move, seen)
         trusted = screen.share(change) if screen else math.inf
         if trusted >= 1 and (solution := self.certified(model, move, change, seen)):
-            if model.curvature is curvature:
+            if model.curvature is damped:
                 progress.z = progress.z + change
             return solution
         if seen is not rows:
@@ -228,10 +231,23 @@ class _Descent:
         length = min(self.length(wanted, move, change), trusted)
         assumed = model.curvature @ change**2 + move.du @ move.du / self.sub.factor
         progress.sampler.review(curvature * change**2, assumed)
+        self.damp(wanted, change, length)
         self.advance(move, change, length, rows)
         self.idle = 0 if -move.slope > 1e-15 * self.sub.problem.scale else self.idle + 1
         self.adapt_smoothing(-move.slope, length)
         return None
+
+    def damp(self, wanted: Vector, change: Vector, length: float) -> None:
+        """Give the rows that cut a step short the curvature of their secants.
+
+        Otherwise each step would learn of just the first few kinks in its way.
+        """
+        self.damping *= 0.7 if length < 0.9 else 0.0
+        if length < 0.7:
+            ahead = min(10 * length, 1.0) * change
+            turn = np.abs(self.response(self.progress.z + ahead)[0] - wanted)
+            secants = turn / np.maximum(np.abs(ahead), 1e-300)
+            self.damping = np.maximum(self.damping, secants)
 
     def is_telling(self, curvature: Vector) -> bool:
         """Tell whether the sampled rows show the gap, and cost less than a pass."""
@@ -273,8 +289,9 @@ class _Descent:
         progress, wanted = self.progress, self.response(self.progress.z)[0]
         cost = self.loss.gap(progress.z, wanted)
         goal = self.goal(progress.z, self.u, cost)
-        if decrement * max(length, length**-3) < 5 * cost and cost > 0.3 * goal:
-            progress.anchor, progress.width = wanted, 0.3 * progress.width
+        if decrement * max(length, length**-3) < 5 * cost and cost > 0.7 * goal:
+            progress.anchor = wanted
+            progress.width *= min(max(0.3 * goal / cost, 0.1), 0.4) ** 0.5
         elif length < 0.2 and decrement * length > 10 * max(cost, goal):
             progress.width = min(3 * progress.width, self.widest)
 

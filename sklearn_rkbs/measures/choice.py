@@ -1,5 +1,6 @@
 """From the ``kernel`` parameter and its companions to a discrete measure."""
 
+import copy
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +38,8 @@ _FOURIER = {"rbf": Normal, "laplacian": Cauchy, "sinc": Uniform}
 _NAMES = ("auto", *_FOURIER, "linear", "poly", "polynomial", "precomputed")
 # These have neither nodes nor landmarks.
 _WHOLE = ("linear", "precomputed")
-_LANDMARKS = 4096
+# More rows get fewer landmarks, as each pass costs rows times landmarks.
+_LANDMARKS, _FEWER_LANDMARKS = 3072, 2048
 
 
 @dataclass(frozen=True)
@@ -105,14 +107,15 @@ class MeasureChoice:
                 f"n_components={self.n_components} has no effect with this kernel.",
                 stacklevel=2,
             )
+        # A copy keeps the model safe from what later happens to the parameter.
         if isinstance(self.kernel, DiscreteMeasure):
-            return self.kernel
+            return copy.deepcopy(self.kernel)
         if self.name == "linear":
             return Inputs(np.arange(X.shape[1]))
         if self.name == "precomputed":
             return Bands([Precomputed()])
         if callable(self.kernel):
-            return Bands([self.kernel])
+            return Bands([copy.deepcopy(self.kernel)])
         return Bands([Polynomial(self._gamma(X, weights), self.degree, self.coef0)])
 
     def reduce(
@@ -127,7 +130,7 @@ class MeasureChoice:
             many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
             if not (many or is_remote(X)):
                 return measure
-            count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _LANDMARKS // 2
+            count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _FEWER_LANDMARKS
         return choose_landmarks(measure, X, weights, count, self.random_state)
 
     def check_size(self, n_samples: int) -> None:
@@ -182,7 +185,9 @@ def center_of(X: Array, weights: Vector) -> Vector | None:
     """Return the mean row; None for sparse input, which centring would fill in."""
     if sparse.issparse(X):
         return None
-    return _mean(X, weights)
+    # About one of the rows, so that a constant column is centred to exactly 0.
+    first = to_host(take(X, np.zeros(1, np.intp)))[0]
+    return first + _mean(X, weights, lambda block: block - like(first, block))
 
 
 def _variance(X: Array, weights: Vector) -> float:
