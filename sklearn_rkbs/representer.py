@@ -56,6 +56,7 @@ class SubspaceMap:
 
     Examples
     --------
+    >>> from sklearn_rkbs.representer import SubspaceMap
     >>> with_reverse = SubspaceMap(lambda x: [x, x[::-1]])
     >>> with_reverse([1.0, 2.0, 4.0]).shape
     (2, 3)
@@ -98,6 +99,7 @@ def span() -> SubspaceMap:
 
     Examples
     --------
+    >>> from sklearn_rkbs.representer import span
     >>> abs(span()([3.0, 4.0]))
     array([[0.6, 0.8]])
     """
@@ -116,6 +118,8 @@ def operator_span(operators: ArrayLike) -> SubspaceMap:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.representer import operator_span
     >>> groups = operator_span([np.diag([1, 1, 0]), np.diag([0, 0, 1])])
     >>> groups([3.0, 4.0, 5.0]).shape
     (2, 3)
@@ -129,6 +133,8 @@ def column_span() -> SubspaceMap:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.representer import column_span
     >>> column_span()(np.ones((5, 2))).shape
     (2, 5, 2)
     """
@@ -142,6 +148,7 @@ def row_column_span() -> SubspaceMap:
 
     Examples
     --------
+    >>> from sklearn_rkbs.representer import check_regular, row_column_span
     >>> check_regular(row_column_span(), (3, 3)).failed
     'idempotence'
     """
@@ -210,6 +217,7 @@ def check_regular(
 
     Examples
     --------
+    >>> from sklearn_rkbs.representer import check_regular, column_span
     >>> check_regular(column_span(), (4, 2))
     No counterexample in 100 trials. That is no proof.
     """
@@ -259,6 +267,8 @@ def check_orthomonotone(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.representer import check_orthomonotone, span
     >>> check_orthomonotone(np.linalg.norm, span(), 3)
     No counterexample in 500 trials. That is no proof.
     >>> check_orthomonotone(lambda w: abs(w).sum(), span(), 3).failed
@@ -333,6 +343,8 @@ def reduce_problem(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.representer import reduce_problem, span
     >>> reduce_problem(span(), np.eye(100)[:3]).design.shape
     (3, 3)
     """
