@@ -55,6 +55,7 @@ _ = ax.figure.legend(loc="outside upper center", ncols=2, frameon=False)
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")
 SearchDisplay.from_estimator(banach, score_name="R²", ax=left)
+left.legend(loc=(0.05, 0.2))
 SpectrumDisplay.from_estimator(banach, ax=right)
 right.set_xticks(2 * np.pi * np.arange(7), np.arange(7))
 right.set_xlabel("Cycles a year")
