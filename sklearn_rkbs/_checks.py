@@ -5,6 +5,9 @@ from collections.abc import Collection, Hashable
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+from sklearn.utils import check_array
+
 
 def check_number(
     value: Any,
@@ -35,3 +38,25 @@ def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
     """Raise unless the value is one of the choices."""
     if not (isinstance(value, Hashable) and value in choices):
         raise ValueError(f"{name} must be one of {tuple(choices)}, got {value!r}.")
+
+
+def check_matrix(value: Any, name: str, accept_sparse: str | bool = False) -> Any:
+    """Return a parameter that is a matrix of finite numbers, in float64."""
+    try:
+        return check_array(value, accept_sparse, dtype=np.float64, input_name=name)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be a matrix of finite numbers. {error}"
+        ) from None
+
+
+def check_shared_parameters(estimator: Any) -> None:
+    """Check p and the parameters of the run, which every estimator has."""
+    check_number(estimator.p, "p", at_least=1, words=["auto"])
+    check_number(estimator.tol, "tol", at_least=0)
+    check_number(estimator.max_iter, "max_iter", at_least=-1, integer=True)
+    if not isinstance(estimator.verbose, bool | np.bool_):
+        check_number(estimator.verbose, "verbose", integer=True)
+    if not isinstance(seed := estimator.random_state, np.random.RandomState | None):
+        name = "random_state, unless it is a RandomState or None,"
+        check_number(seed, name, at_least=0, below=2**32, integer=True)

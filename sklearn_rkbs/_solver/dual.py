@@ -115,6 +115,7 @@ def minimize(
     records = _Records(current, allowed)
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
     single, forcing, n_iter, misses = True, 0.01, 0, 0
+    short: Status = "stalled"
     while n_iter < most_steps and records.idle < _PATIENCE:
         # A few more steps are worth taking for exact zeros.
         if records.converged and not 0 < misses < _MOST_ROUNDINGS:
@@ -130,9 +131,10 @@ def minimize(
             single &= current.gap < 0.1 * previous.gap
         elif records.idle:
             single, forcing = False, max(0.3 * forcing, 1e-4)
-        if options.report:
-            options.report(records.best.objective, records.gap)
-    short: Status = "max_iter" if n_iter == options.max_iter else "stalled"
+        if options.report and options.report(records.best.objective, records.gap):
+            short = "stopped"
+            break
+    short = "max_iter" if n_iter == options.max_iter else short
     status = "converged" if records.converged else short
     best, gap = records.best, records.gap
     return Solution(

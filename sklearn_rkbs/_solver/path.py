@@ -74,7 +74,7 @@ class _Search:
         self, problem: Problem, regularizer: Regularizer, alpha: float, options: Options
     ) -> None:
         self.problem, self.regularizer, self.alpha = problem, regularizer, alpha
-        self.options, self.n_iter = options, 0
+        self.options, self.n_iter, self.stopped = options, 0, False
         self.path: list[Solution] = []
         #: The share of the allowed gap that a single point may use.
         self.care = 0.2
@@ -92,6 +92,7 @@ class _Search:
     def add(self, solution: Solution) -> None:
         """Use a point of the path for both bounds."""
         self.n_iter += solution.n_iter
+        self.stopped |= solution.status == "stopped"
         self._add_line(solution.witness or solution.point)
         if solution.point.norm > 0:
             self.path.append(solution)
@@ -108,7 +109,7 @@ class _Search:
                 break
             self._forget_rough_points()
             strength = self._next_strength(norm)
-            if self._steps_left == 0 or not self._is_new(strength):
+            if self.stopped or self._steps_left == 0 or not self._is_new(strength):
                 break
             nearest = min(
                 (solution.point for solution in self.path),
@@ -122,7 +123,8 @@ class _Search:
                 self.care *= 0.2  # The points' own errors may be what is left.
             if not self.path:
                 break
-        short: Status = "max_iter" if self._steps_left == 0 else "stalled"
+        short: Status = "stopped" if self.stopped else "stalled"
+        short = "max_iter" if self._steps_left == 0 else short
         status = "converged" if self.gap <= self._allowed else short
         return Solution(
             self.alpha, self.objective, self.gap, self.n_iter, status, self.best
@@ -182,7 +184,7 @@ class _Search:
             strength = nearest.strength * nearest.norm / norm * (1 + 1e-15)
             self._offer(replace(nearest, strength=strength), norm)
         if self.options.report:
-            self.options.report(self.objective, self.gap)
+            self.stopped |= self.options.report(self.objective, self.gap)
         return norm
 
     def _objective(self, point: Iterate, norm: float) -> float:

@@ -154,8 +154,8 @@ class Options:
     tol: float = 1e-4
     #: The most Newton steps; -1 for as many as bring progress.
     max_iter: int = -1
-    #: Called after each step with the objective and the gap.
-    report: Callable[[float, float], None] | None = None
+    #: Called after each step with the objective and the gap. True ends the solve.
+    report: Callable[[float, float], bool] | None = None
 
     def allowed_gap(self, objective: float, scale: float) -> float:
         """Return the gap that counts as converged, given the loss of f = 0."""

@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._solver.problem import Element
 
-Status = Literal["converged", "max_iter", "stalled"]
+#: "stopped" is at the request of ``Options.report``.
+Status = Literal["converged", "max_iter", "stalled", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Solution(Certificate):
 
 def warn_if_short(solutions: Sequence[Certificate], tol: float) -> None:
     """Warn once about the fits that did not reach ``tol``, and say what to change."""
-    short = [solution for solution in solutions if solution.status != "converged"]
+    short = [s for s in solutions if s.status not in ("converged", "stopped")]
     if not short:
         return
     worst = max(short, key=lambda s: s.gap / (abs(s.objective) or 1))

@@ -2,16 +2,19 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._checks import check_choice, check_number, check_shared_parameters
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Indices,
@@ -30,6 +33,7 @@ from sklearn_rkbs.estimators.inputs import (
     validate_training,
 )
 from sklearn_rkbs.estimators.prediction import Predictor, row_numbers
+from sklearn_rkbs.estimators.progress import Progress, reported_fit
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical, check_weights
 from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task
 from sklearn_rkbs.measures.choice import MeasureChoice, center_of, rank_of
@@ -37,6 +41,7 @@ from sklearn_rkbs.measures.discrete import Bands, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.sample import Fit, Sample
+from sklearn_rkbs.storage import VersionedMixin
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,19 @@ class Training:
     p: float
     automatic: Automatic
 
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        """Make a conflict name the user's rows, not the merged ones."""
+        try:
+            yield
+        except ConflictError as error:
+            conflict = np.isin(self.rows.positions, error.rows)
+            raise ConflictError(np.flatnonzero(conflict)) from None
 
-class BanachEstimator(AnalysisMixin, Predictor, ABC):
+
+class BanachEstimator(
+    AnalysisMixin, CallbackSupportMixin, VersionedMixin, Predictor, ABC
+):
     """Validates, discretizes the measure, solves each task and keeps the functions."""
 
     alpha: Any
@@ -99,14 +115,22 @@ class BanachEstimator(AnalysisMixin, Predictor, ABC):
         self : object
             The fitted estimator.
         """
-        # Work on a copy, so that a fit that fails leaves the last one whole.
-        fresh = copy.copy(self)
-        training = fresh._prepare(X, y, sample_weight)
-        fits = fresh._solve(training, fresh._strengths(training))
-        fresh._store(training, fits)
-        self.__dict__ = fresh.__dict__
-        warn_if_short(fits, self.tol)
+        warn_if_short(self._fit(X, y, sample_weight), self.tol)
         return self
+
+    @with_callbacks
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[Fit]:
+        with reported_fit(self, 2, X, y, sample_weight) as progress:
+            # Work on a copy, so that a fit that fails leaves the last one whole.
+            fresh = copy.copy(self)
+            with progress.task("prepare", 0):
+                training = fresh._prepare(X, y, sample_weight)
+                strengths = fresh._strengths(training)
+            with progress.task("solve", 1, len(strengths)) as solving:
+                fits = fresh._solve(training, strengths, solving)
+            fresh._store(training, fits)
+            self.__dict__ = fresh.__dict__
+        return fits
 
     @abstractmethod
     def _encode(
@@ -131,11 +155,11 @@ class BanachEstimator(AnalysisMixin, Predictor, ABC):
         return rows.weights
 
     def _check_parameters(self) -> None:
-        check_number(self.p, "p", at_least=1, words=["auto"])
-        check_number(self.tol, "tol", at_least=0)
-        check_number(self.max_iter, "max_iter", at_least=-1, integer=True)
+        check_shared_parameters(self)
         if self.n_jobs is not None:
             check_number(self.n_jobs, "n_jobs", integer=True)
+        if self.n_jobs == 0:
+            raise ValueError("n_jobs must not be 0. Use None for one job.")
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.warm_start, "warm_start", (True, False))
         as_regularizer(self.regularizer)
@@ -158,18 +182,17 @@ class BanachEstimator(AnalysisMixin, Predictor, ABC):
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _measure_choice(self) -> MeasureChoice:
-        kernel = self.kernel
-        gamma_is_set = self.gamma is not None and self.gamma != self._default_gamma
-        if isinstance(kernel, str) and kernel == "auto" and gamma_is_set:
-            kernel = "rbf"
-        return MeasureChoice(
-            kernel,
+        choice = MeasureChoice(
+            self.kernel,
             self.gamma,
             self.degree,
             self.coef0,
             self.n_components,
             self.random_state,
         )
+        if choice.name == "auto" and self.gamma not in (None, self._default_gamma):
+            return replace(choice, kernel="rbf")
+        return choice
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Training:
         self._check_parameters()
@@ -232,18 +255,20 @@ class BanachEstimator(AnalysisMixin, Predictor, ABC):
             f"loss={getattr(self, 'loss', None)!r}. Use a small positive alpha."
         )
 
-    def _solve(self, training: Training, strengths: list[Strength]) -> list[Fit]:
+    def _solve(
+        self,
+        training: Training,
+        strengths: list[Strength],
+        progress: Progress | None = None,
+    ) -> list[Fit]:
         sample, p, fit_intercept = training.sample, training.p, self.fit_intercept
-        regularizer = as_regularizer(self.regularizer)
-        options = Options(
-            self.tol, self.max_iter, _print_step if self.verbose else None
-        )
-        previous = self._previous_fits(training)
+        regularizer, count = as_regularizer(self.regularizer), len(training.tasks)
+        previous, progress = self._previous_fits(training), progress or Progress(self)
 
         def solve(indices: range) -> list[Fit]:
             # Targets on the same rows of a Hilbert space share a factorisation.
             fits, systems, shared = [], SystemSolver(), sample.space(p)
-            for index in indices:
+            for index in progress.while_wanted(indices):
                 task, earlier = training.tasks[index], previous[index]
                 space = shared
                 if task.rows is not None or (earlier and not shared.hilbert):
@@ -251,17 +276,14 @@ class BanachEstimator(AnalysisMixin, Predictor, ABC):
                     space = sample.space(p, task.rows, eta)
                 problem = task.problem(space, fit_intercept, systems)
                 start = task.resume(problem, earlier) if earlier else None
-                try:
+                with progress.problem(index, count) as report, training.naming_rows():
+                    options = Options(self.tol, self.max_iter, report)
                     solution = strengths[index].solve(
                         problem, regularizer, options, start
                     )
-                except ConflictError as error:
-                    conflict = np.isin(training.rows.positions, error.rows)
-                    raise ConflictError(np.flatnonzero(conflict)) from None
                 fits.append(task.record(sample, solution))
             return fits
 
-        count = len(training.tasks)
         if count == 1:
             return solve(range(count))
         jobs = effective_n_jobs(self.n_jobs)
@@ -324,7 +346,3 @@ class BanachEstimator(AnalysisMixin, Predictor, ABC):
 def per_problem(values: list[Any]) -> Any:
     """Return the one value, or an array with an entry for each problem."""
     return np.array(values).item() if len(values) == 1 else np.array(values)
-
-
-def _print_step(objective: float, gap: float) -> None:
-    print(f"objective {objective:.8g}  gap {gap:.2e}")

@@ -41,6 +41,13 @@ def is_external(X: Array) -> bool:
     return is_dask(X) or (_is_large(X) and isinstance(owner, np.memmap))
 
 
+def owned(X: Array) -> Array:
+    """Return a copy that the user's later changes cannot reach, unless X is large."""
+    if not on_host(X):
+        return namespace(X).asarray(X, copy=True)
+    return X if _is_large(X) else X.copy()
+
+
 def gathered(values: Any) -> Any:
     """Return targets or weights on the host, if they are on a device or a cluster."""
     if is_dask(values):

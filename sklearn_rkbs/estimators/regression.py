@@ -12,7 +12,7 @@ from sklearn_rkbs._solver import ConflictError
 from sklearn_rkbs.estimators.automatic import Automatic
 from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
 from sklearn_rkbs.estimators.docs import documented
-from sklearn_rkbs.estimators.inputs import is_external
+from sklearn_rkbs.estimators.inputs import is_external, owned
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice, Task
 from sklearn_rkbs.regularizers import as_regularizer
@@ -118,7 +118,8 @@ class BanachKernelRidge(_Regression):
     intercept_ : float or ndarray of shape (n_targets,)
         b.
     X_fit_ : {ndarray, sparse matrix} of shape (n_samples, n_features)
-        The training input; empty if it was a Dask array or a large mapped file.
+        A copy of the training input; over 128 MiB, the input itself. It is empty for
+        a Dask array or a large mapped file.
     {attributes}
 
     Examples
@@ -178,7 +179,7 @@ class BanachKernelRidge(_Regression):
         table, intercepts = self._dual_table(training, fits), self._intercepts()
         self.dual_coef_ = table[:, 0] if self._flat else table
         self.intercept_: Any = float(intercepts[0]) if self._flat else intercepts
-        self.X_fit_ = np.zeros((0, 0)) if is_external(training.X) else training.X
+        self.X_fit_ = np.zeros((0, 0)) if is_external(training.X) else owned(training.X)
 
 
 @documented()

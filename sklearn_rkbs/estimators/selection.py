@@ -90,6 +90,10 @@ class BanachSearch(BanachEstimator):
     ) -> list[Certificate]:
         candidates, model = self._candidates(), self._plain_model()
         table = _validated(copy.copy(model), *data)
+        if np.any(np.equal(candidates.alphas, 0)):
+            # A fold would name conflicting rows by their places in the fold.
+            exact = with_params(model, alpha=0.0)
+            exact._strengths(exact._prepare(*data))
         scores, certificates = self._score_folds(
             model, table, candidates, params, progress
         )

@@ -69,7 +69,7 @@ class LossChoice:
                 warnings.warn(
                     f"{name} has no effect with loss={self.name!r}; it needs "
                     f"loss={losses[0]!r}.",
-                    stacklevel=5,
+                    stacklevel=7,
                 )
 
     def bind(self, targets: Vector, weights: Vector, epsilon: float = 0.0) -> Loss:

@@ -2,26 +2,29 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._checks import check_number, check_shared_parameters
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take
 from sklearn_rkbs._solver import Iterate, Options, Solution
-from sklearn_rkbs.estimators.base import _print_step
+from sklearn_rkbs.estimators.progress import reported_fit
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical
 from sklearn_rkbs.estimators.tasks import Strength
 from sklearn_rkbs.matrix.features import Coordinates, Expansion, KernelChoice
 from sklearn_rkbs.matrix.validation import Task
 from sklearn_rkbs.measures.choice import MeasureChoice
 from sklearn_rkbs.regularizers import as_regularizer
+from sklearn_rkbs.storage import VersionedMixin
 
 
-class MatrixEstimator(BaseEstimator, ABC):
+class MatrixEstimator(CallbackSupportMixin, VersionedMixin, ABC):
     """Minimises a loss on observations of a matrix, plus alpha phi of its norm."""
 
     alpha: Any
@@ -38,21 +41,27 @@ class MatrixEstimator(BaseEstimator, ABC):
     objective_: float
     dual_gap_: float
     n_iter_: int
+    #: Only while a fit runs.
+    _report: Callable[[float, float], bool]
 
     @abstractmethod
     def _fit(self, *arguments: Any) -> Solution:
         """Set the fitted attributes, other than the certificate."""
 
+    @with_callbacks
     def _refit(self, *arguments: Any) -> Solution:
-        # Work on a copy, so that a fit that fails leaves the last one whole.
-        fresh = copy.copy(self)
-        fresh._check_parameters()
-        fresh.p_ = fresh._default_p() if self.p == "auto" else float(self.p)
-        solution = fresh._fit(*arguments)
-        fresh.alpha_, fresh.norm_ = solution.alpha, solution.point.norm
-        fresh.objective_, fresh.dual_gap_ = solution.objective, solution.gap
-        fresh.n_iter_ = solution.n_iter
-        self.__dict__ = fresh.__dict__
+        with reported_fit(self, None, *arguments[:3]) as progress:
+            # Work on a copy, so that a fit that fails leaves the last one whole.
+            fresh = copy.copy(self)
+            fresh._check_parameters()
+            fresh.p_ = fresh._default_p() if self.p == "auto" else float(self.p)
+            fresh._report = progress.steps()
+            solution = fresh._fit(*arguments)
+            del fresh._report
+            fresh.alpha_, fresh.norm_ = solution.alpha, solution.point.norm
+            fresh.objective_, fresh.dual_gap_ = solution.objective, solution.gap
+            fresh.n_iter_ = solution.n_iter
+            self.__dict__ = fresh.__dict__
         return solution
 
     def _default_p(self) -> float:
@@ -60,9 +69,7 @@ class MatrixEstimator(BaseEstimator, ABC):
 
     def _check_parameters(self) -> None:
         check_number(self.alpha, "alpha", at_least=0, words=["auto"])
-        check_number(self.p, "p", at_least=1, words=["auto"])
-        check_number(self.tol, "tol", at_least=0)
-        check_number(self.max_iter, "max_iter", at_least=-1, integer=True)
+        check_shared_parameters(self)
         as_regularizer(self.regularizer)
 
     @property
@@ -79,8 +86,7 @@ class MatrixEstimator(BaseEstimator, ABC):
         """Solve at ``alpha``, with ``automatic`` as the strength that "auto" means."""
         on_path = self.alpha == "auto"
         strength = Strength(automatic if on_path else float(self.alpha), on_path)
-        report = _print_step if self.verbose else None
-        options = options or Options(self.tol, self.max_iter, report)
+        options = options or Options(self.tol, self.max_iter, self._report)
         regularizer = as_regularizer(self.regularizer)
         return strength.solve(task.problem(), regularizer, options, start)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
+from sklearn_rkbs._checks import check_matrix
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs.matrix.features import check_size
 from sklearn_rkbs.matrix.regression import Cells
@@ -25,7 +25,7 @@ class Coupling:
 
     @classmethod
     def of(cls, given: Any, count: int) -> "Coupling":
-        R = check_array(given, dtype=np.float64, copy=True, input_name="task_matrix")
+        R = check_matrix(given, "task_matrix").copy()
         if len(R) != count or not R.any():
             raise ValueError(
                 f"task_matrix must be nonzero and have a row for each of the {count} "

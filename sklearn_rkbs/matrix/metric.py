@@ -16,7 +16,7 @@ from sklearn.utils import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._checks import check_choice, check_matrix, check_number
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._solver import Options, Solution, warn_if_short
 from sklearn_rkbs.estimators.docs import documented
@@ -256,7 +256,7 @@ class BanachMetricLearner(
             return _inverse_deviations(rows) if given and linear else None
         if not linear:
             raise ValueError('A penalty_matrix needs kernel="linear".')
-        R = check_array(given, dtype=np.float64, input_name="penalty_matrix")
+        R = check_matrix(given, "penalty_matrix")
         vectors, sizes, _ = principal_parts(R)
         if not len(R) == len(sizes) == self.n_features_in_:
             raise ValueError(

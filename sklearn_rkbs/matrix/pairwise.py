@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._checks import check_choice, check_matrix
 from sklearn_rkbs._linalg.arrays import Indices, Vector, dense
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._solver import Solution, warn_if_short
@@ -239,7 +239,7 @@ class _Side:
         if kernel is None:
             return cls(observed, places, None, np.ones(len(observed)))
         name = f"{side}_kernel"
-        K = check_array(kernel, dtype=np.float64, accept_sparse="csr", input_name=name)
+        K = check_matrix(kernel, name, accept_sparse="csr")
         if K.shape[0] != K.shape[1]:
             raise ValueError(f"{name} must be square, got shape {K.shape}.")
         _check_range(observed, K.shape[0], side)

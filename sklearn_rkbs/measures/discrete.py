@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
 
+from sklearn_rkbs._checks import check_matrix
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, dense, like, take
 from sklearn_rkbs._linalg.elementwise import waves
 from sklearn_rkbs._linalg.rows import RowMatrix
@@ -95,7 +95,7 @@ class Nodes(FeatureMeasure):
         self.weights = weights
 
     def masses(self) -> Vector:
-        check_array(self.frequencies, input_name="frequencies")
+        check_matrix(self.frequencies, "frequencies")
         return normalised(self.weights, len(self.frequencies))
 
     def features(self, X: Array) -> Array:

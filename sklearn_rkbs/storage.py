@@ -1,0 +1,76 @@
+"""What a stored model consists of, and the version of its format."""
+
+from typing import Any
+
+from scipy.sparse import csr_array
+from sklearn.base import BaseEstimator
+
+#: Raise it, and convert older states in ``__setstate__``, when fitted state changes.
+FORMAT_VERSION = 1
+
+_CLASSES = {
+    "estimators.classification": ["BanachSVC"],
+    "estimators.regression": ["BanachKernelRidge", "BanachRegressor"],
+    "estimators.search": ["BanachKernelRidgeCV", "BanachRegressorCV", "BanachSVCCV"],
+    "matrix.metric": ["BanachMetricLearner"],
+    "matrix.multi_task": ["BanachMultiTaskRegressor"],
+    "matrix.pairwise": ["BanachPairwiseRegressor"],
+    "measures.discrete": ["Bands", "Inputs", "Nodes"],
+    "measures.fourier": ["Matern"],
+    "measures.kernels": [
+        "Exponential",
+        "Gaussian",
+        "Laplacian",
+        "Linear",
+        "MaternKernel",
+        "Polynomial",
+        "Precomputed",
+        "Sinc",
+    ],
+    "measures.landmarks": ["Landmarks"],
+    "measures.learned.warp": ["Warp"],
+    "regularizers": ["Ivanov", "Power"],
+    "spaces.expansions": ["FeatureExpansion", "KernelExpansion", "LandmarkExpansion"],
+}
+
+
+def stored_types() -> list[str]:
+    """Return the classes in stored models that skops does not trust by default.
+
+    They are this package's, whose names are part of the format and whose loading only
+    sets attributes, and SciPy's sparse array.
+
+    Returns
+    -------
+    names : list of str
+        Full names, as ``skops.io.load`` takes them for ``trusted``.
+
+    Examples
+    --------
+    >>> from sklearn_rkbs.storage import stored_types
+    >>> stored_types()[0]
+    'sklearn_rkbs.estimators.classification.BanachSVC'
+    """
+    own = [
+        f"sklearn_rkbs.{module}.{name}"
+        for module, names in _CLASSES.items()
+        for name in names
+    ]
+    return [*own, f"{csr_array.__module__}.csr_array"]
+
+
+class VersionedMixin(BaseEstimator):
+    """Writes the format version into an estimator's state, and checks it on loading."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop("_format_version")) > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was stored in format version {version}, "
+                f"but this release of sklearn_rkbs reads up to version "
+                f"{FORMAT_VERSION}. Upgrade sklearn_rkbs, or fit the model again."
+            )
+        super().__setstate__(state)
