@@ -79,7 +79,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
     dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``, laid out as in ``SVC``.
     intercept_ : ndarray of shape (n_problems,)
-        b.
+        The intercept b.
     n_support_ : ndarray of shape (n_classes,)
         The number of support vectors of each class.
     {support}

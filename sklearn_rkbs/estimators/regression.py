@@ -116,7 +116,7 @@ class BanachKernelRidge(_Regression):
     dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``.
     intercept_ : float or ndarray of shape (n_targets,)
-        b.
+        The intercept b.
     X_fit_ : {ndarray, sparse matrix} of shape (n_samples, n_features)
         A copy of the training input; over 128 MiB, the input itself. It is empty for
         a Dask array or a large mapped file.
@@ -213,7 +213,7 @@ class BanachRegressor(_Regression):
     dual_coef_ : ndarray of shape (n_targets, n_SV)
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``.
     intercept_ : ndarray of shape (n_targets,)
-        b.
+        The intercept b.
     epsilon_ : float or ndarray of shape (n_targets,)
         The width that was used; 0 for a loss that has none.
     n_support_ : ndarray of shape (1,)

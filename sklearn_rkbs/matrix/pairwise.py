@@ -65,7 +65,7 @@ class BanachPairwiseRegressor(CellRegressor):
         The index that each factor belongs to: all those of a kernel, and without one
         the observed ones.
     intercept_ : float
-        b.
+        The intercept b.
     rank_ : int
         The rank of F.
     singular_values_ : ndarray of shape (rank,)
