@@ -54,8 +54,13 @@ class _SmoothedProblem:
             move = self._turned_direction(state, wanted - state.a, axes, rtol)
         else:
             move = self._direction(state, wanted - state.a, curvature, free, rtol)
-        # Moves that leave f as it is look flat, and are needed all the same.
-        return self._follow(state, move, z, wanted, 1.0)
+        # Moves that leave f as it is look flat, and are needed all the same. But a
+        # roughly solved system can point uphill, and throw every row out of its box.
+        loss = sub.problem.loss
+        boxed = isinstance(loss, BoxLoss) and loss.smooth and not loss.quadratic
+        rough = boxed and rtol > 1e-10
+        moved, length = self._follow(state, move, z, wanted, float(not rough))
+        return self.step(state, rtol / 300) if rough and not length else (moved, length)
 
     def predict(self, state: State) -> State:
         """Take a step that keeps the rows which are inside their box free.
@@ -185,7 +190,8 @@ def descend(sub: Subproblem, state: State) -> State:
     # The smoothing rounds each kink over this width, in the units of z.
     width = min(gap, sub.problem.scale) / loss.weights.sum()
     smoothed, fresh = _smooth(sub, state.a, width), bool(state.a.any())
-    for _ in range(_MOST_STEPS):
+    gentle = 1e-3 * sub.factor * sub.gram.mean_diagonal * loss.weights.mean()
+    for step in range(_MOST_STEPS):
         # A small gap alone does not make the step one of ascent for the dual.
         if (gap <= goal and sub.ascends(origin, best)) or idle >= _PATIENCE:
             break
@@ -201,6 +207,11 @@ def descend(sub: Subproblem, state: State) -> State:
         if gap < best_gap:
             best, best_gap = candidate, gap
         if loss.smooth:
+            continue
+        if step == 0 and length < 0.1 and width < gentle:
+            # Too many rows must change sides for kinks so sharp: start again.
+            state, width = origin, gentle
+            smoothed, fresh = _smooth(sub, state.a, width), bool(state.a.any())
             continue
         wanted = smoothed.response(smoothed.predictions(state))[0]
         error, stride = (np.linalg.norm(wanted - a) for a in (state.a, smoothed.anchor))
