@@ -2,9 +2,11 @@
 
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
@@ -253,6 +255,25 @@ def test_tasks_with_one_or_no_observation(loss):
     predicted = BanachMultiTaskRegressor(loss=loss).fit(X, Y).predict(X)
     assert np.isfinite(predicted).all()
     assert predicted[0, 1] == pytest.approx(7.0, abs=1e-2)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_inputs_in_very_different_units_are_certified(loss):
+    X, Y = tasks(n=200, d=40, count=30)
+    X *= np.geomspace(1e-2, 1e3, 40)
+    model = BanachMultiTaskRegressor(1.0, loss=loss).fit(X, Y)
+    assert model.dual_gap_ <= 1e-4 * model.objective_
+
+
+@each_model
+def test_persistence_with_skops_and_memory_maps(model, data, tmp_path):
+    fitted = clone(model).set_params(alpha=0.5, p=1).fit(*data)
+    stored = skops.io.dumps(fitted)
+    types = skops.io.get_untrusted_types(data=stored)
+    assert all(name.startswith("sklearn_rkbs.") for name in types)
+    joblib.dump(fitted, tmp_path / "model")
+    for loaded in (skops.io.loads(stored, types), joblib.load(tmp_path / "model", "r")):
+        assert_allclose(output(loaded, data[0]), output(fitted, data[0]))
 
 
 def test_score_ignores_unobserved_entries():

@@ -123,14 +123,18 @@ def validate(task: Task, folds: list[Array], disparity: float = 1.0) -> Validate
 
 def _walk(folds: list["_Fold"], first: float, disparity: float) -> Iterator[Validated]:
     """Yield points of ever less strength, as long as the path leads anywhere new."""
-    strength, last = first, np.inf
+    strength, last, last_score = first, np.inf, np.inf
     while strength > _RANGE * first / disparity:
         fitted, score = np.sum([fold.step(strength) for fold in folds], axis=0)
         moved = fitted < (1 - 1e-3) * last
         if moved:
             errors = np.concatenate([fold.errors for fold in folds])
             yield Validated(score, strength, folds[0].point, errors)
-            last = fitted
+            # The next steps are the dearest, and this one mostly fitted noise.
+            overfits = fitted < 0.75 * last and score > 0.98 * last_score
+            if overfits and strength < first / disparity:
+                return
+            last, last_score = fitted, score
         # Inputs in very different units make flat stretches, which are not the end.
         elif strength < 1e-3 * first / disparity:
             return
