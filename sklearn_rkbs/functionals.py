@@ -109,7 +109,7 @@ class Derivatives(Functionals):
         if given.shape not in ((size, width), (1, width)):
             raise ValueError(
                 f"directions must have shape {(size, width)} or {(width,)}, got "
-                f"{np.shape(directions)}."
+                f"{np.asarray(directions).shape}."
             )
         self.directions = check_points(
             np.broadcast_to(given, (size, width)), "directions"

@@ -156,17 +156,22 @@ def test_the_norm_of_a_sum_on_bands_equals_a_spectral_integral(p):
 
 
 def integral_norm(f, tau, p):
-    """Integrate over 600 lobes a side, and extend the last 100 as c / x."""
-    u = (np.arange(-600 * 50, 600 * 50) + 0.37) / 50
-    powers = np.abs(f(u * np.pi / tau)) ** p
-    ends = np.abs(u) > 500
-    tails = 2 * np.mean(powers[ends] * np.abs(u[ends]) ** p) * 600 ** (1 - p) / (p - 1)
-    return ((powers.sum() / 50 + tails) * np.pi / tau) ** (1 / p)
+    """Integrate 400 lobes a side finely, then sample lobes, then extend as c / x."""
+    phases = (np.arange(50) + 0.37) / 50
+
+    def lobes(starts):
+        u = (starts[:, None] + phases).ravel()
+        return np.mean(np.abs(f(u * np.pi / tau)).reshape(-1, 50) ** p, axis=1)
+
+    far = np.geomspace(400, 4e6, 200).round()
+    heights = lobes(far) + lobes(-1 - far)
+    tails = integrate.trapezoid(heights, far) + heights[-1] * far[-1] / (p - 1)
+    return ((lobes(np.arange(-400, 400)).sum() + tails) * np.pi / tau) ** (1 / p)
 
 
-@pytest.mark.parametrize("p", [1.2, 1.5, 2, 3, 6])
+@pytest.mark.parametrize("p", [1.1, 1.5, 2, 3, 6])
 def test_the_paley_wiener_norm_is_the_integral(p):
-    space = PaleyWienerSpace(2.0, p, margin=16)
+    space = PaleyWienerSpace(2.0, p)
     f = space.interpolate([-3.0, 0.0, 1.0, 4.2], [1.0, -1.0, 0.5, 2.0])
     for g in f, space.section(0.3) - 0.5j * f:
         assert space.norm(g) == pytest.approx(integral_norm(g, 2.0, p), rel=1e-3)

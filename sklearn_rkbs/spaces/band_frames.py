@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -26,6 +25,19 @@ from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
 
 # How many points each round adds in the search for the norm of a sum.
 _ROUNDS = (32, 64, 128, 256, 512)
+
+
+class _Scaled(Kernel):
+    """A multiple of a kernel, on the rows that it has embedded."""
+
+    def __init__(self, kernel: Kernel, factor: float) -> None:
+        self.kernel, self.factor = kernel, factor
+        self.definite, self.tolerates_single = kernel.definite, kernel.tolerates_single
+
+    def block(self, A: Array, B: Array) -> Array:
+        block = self.kernel.block(A, B)
+        block *= self.factor
+        return block
 
 
 class _Checked(Precomputed):
@@ -65,18 +77,20 @@ class BandFrame(Frame):
 
     def pose(self, sources: Sources) -> tuple[Space, Recorder]:
         groups = [source for source in sources if isinstance(source, Functionals)]
-        self.check_size(groups, sum(map(len, groups)) * len(self.kernels))
-        bands = [self._band(kernel, groups) for kernel in self.kernels]
-        for kernel, (band, rows) in zip(self.kernels, bands, strict=True):
-            if not kernel.definite:
-                BandComponents([(Precomputed(band.matrix), rows)]).check_definite()
+        if self.is_complex or not all(isinstance(group, Values) for group in groups):
+            components = self._matrices(groups)
+        else:  # As in the estimators, no matrix need be held.
+            X = push_forward(self.warp, all_points(groups), None)[0]
+            bands = [(_Scaled(k, self.scale**2), k.embed(X)) for k in self.kernels]
+            components = BandComponents([*bands])
+            components.check_definite()
 
         def record(a: Vector, element: Element) -> Series:
             assert isinstance(element, SampledElement)
             c = self.join(a)
             return BandSeries(self, groups, np.outer(c, element.eta), c, element.norm)
 
-        return SampledSpace.of(BandComponents(bands), self.weights, self.p), record
+        return SampledSpace.of(components, self.weights, self.p), record
 
     def represent(
         self, terms: Sequence[tuple[Functionals | Series, Array]]
@@ -91,12 +105,21 @@ class BandFrame(Frame):
                 written_out += least.by_group(coef[0] * least.dual_coef.conj())
         return super().represent(written_out)
 
-    def _band(self, kernel: Kernel, groups: list[Functionals]) -> tuple[Any, Array]:
-        def rows(X: Vector, U: Vector | None) -> Vector:
+    def _matrices(self, groups: list[Functionals]) -> BandComponents:
+        """Return each band's matrix between the observations."""
+        self.check_size(groups, sum(map(len, groups)) * len(self.kernels))
+
+        def rows(kernel: Kernel, X: Vector, U: Vector | None) -> Vector:
             return observe(groups, partial(self.cross, kernel, Y=X, V=U)).T
 
-        matrix = self.split_matrix(observe(groups, rows))
-        return _Checked(matrix), np.arange(len(matrix), dtype=np.float64)[:, None]
+        bands: list[tuple[Kernel, Array]] = []
+        for kernel in self.kernels:
+            matrix = self.split_matrix(observe(groups, partial(rows, kernel)))
+            numbers = np.arange(len(matrix), dtype=np.float64)[:, None]
+            if not kernel.definite:
+                BandComponents([(Precomputed(matrix), numbers)]).check_definite()
+            bands.append((_Checked(matrix), numbers))
+        return BandComponents(bands)
 
 
 class BandSeries(Series):

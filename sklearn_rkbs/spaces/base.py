@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._checks import check_choice, check_number
-from sklearn_rkbs._linalg.arrays import Array
+from sklearn_rkbs._linalg.arrays import Array, dense
 from sklearn_rkbs._solver import Options, warn_if_short
 from sklearn_rkbs.functionals import Functionals, Values, as_groups
 from sklearn_rkbs.regularizers import as_regularizer
@@ -40,7 +40,7 @@ class FunctionSpace(ABC):
         """Return the space on twice as many fresh nodes, or None if this is exact."""
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and _equal(vars(self), vars(other))
+        return type(self) is type(other) and same_parameters(vars(self), vars(other))
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -244,7 +244,7 @@ class FunctionSpace(ABC):
         return self.frame(functional.n_features, is_complex).represent(terms)
 
 
-def _equal(a: Any, b: Any) -> bool:
+def same_parameters(a: Any, b: Any) -> bool:
     """Compare parameters by value, looking into measures, lists and arrays."""
     if isinstance(a, BaseEstimator) and type(a) is type(b) and a is not b:
         a, b = (
@@ -252,7 +252,9 @@ def _equal(a: Any, b: Any) -> bool:
             for x in (a, b)
         )
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(
+            same_parameters(a[key], b[key]) for key in a
+        )
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return a is b or bool(np.array_equal(a, b))
+        return len(a) == len(b) and all(map(same_parameters, a, b))
+    return a is b or bool(np.array_equal(dense(a), dense(b)))

@@ -1,6 +1,8 @@
 """One of an estimator's fitted functions, as a function of a public space."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -10,6 +12,7 @@ from sklearn_rkbs.functionals import Values
 from sklearn_rkbs.measures.discrete import DiscreteMeasure, Inputs, Nodes
 from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.spaces.band_frames import BandFrame, BandSeries
+from sklearn_rkbs.spaces.base import same_parameters
 from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion, KernelExpansion
 from sklearn_rkbs.spaces.fourier_space import FourierSpace
 from sklearn_rkbs.spaces.frames import FeatureFrame, FeatureSeries
@@ -65,8 +68,8 @@ def _coefficients(function: FeatureExpansion, frame: FeatureFrame) -> Vector:
         waves = [1, -1j] @ coef.reshape(2, -1)
         if function.center is not None:
             waves *= np.exp(-1j * (used.frequencies @ function.center))
-        keys = [[t.tobytes() for t in m.frequencies] for m in (used, frame.measure)]
-        out.reshape(2, -1)[:, _positions(*keys)] = waves.real, -waves.imag
+        nodes = _positions(used.frequencies, frame.measure.frequencies)
+        out.reshape(2, -1)[:, nodes] = waves.real, -waves.imag
     else:
         assert isinstance(used, Landmarks)
         assert isinstance(frame.measure, Landmarks)
@@ -76,9 +79,7 @@ def _coefficients(function: FeatureExpansion, frame: FeatureFrame) -> Vector:
     return out
 
 
-def _positions(some: list[object], every: list[object]) -> list[int]:
+def _positions(some: Iterable[Any], every: Iterable[Any]) -> list[int]:
     """Return where the items of a subsequence lie in the whole."""
-    found = [-1]
-    for item in some:
-        found.append(every.index(item, found[-1] + 1))
-    return found[1:]
+    rest = enumerate(every)
+    return [next(k for k, x in rest if same_parameters(x, item)) for item in some]
