@@ -1,6 +1,7 @@
 """Dask arrays as streams. Only this module imports Dask, which is optional."""
 
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,9 +11,6 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._linalg.streams import RowFunction, Stream, read_and_call
-
-# Each pass sends a number or two for each row, which is meant and needs no warning.
-_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
 
 def by_rows(X: Any) -> Any:
@@ -90,5 +88,7 @@ class _Opaque:
 
 
 def _compute(tasks: list[Any]) -> Any:
-    with dask.config.set(_SETTINGS):
+    with warnings.catch_warnings():
+        # Each pass sends a number or two for each row, and is meant to.
+        warnings.filterwarnings("ignore", "Sending large graph")
         return dask.compute(*tasks)

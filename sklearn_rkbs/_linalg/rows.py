@@ -59,7 +59,8 @@ class RowMatrix:
     @property
     def tall(self) -> bool:
         """Whether work in the space of the columns is cheap beside a pass."""
-        many = self.size > max(MANY_ROWS, 2 * self.width)
+        # A stored matrix of up to ten rows a column suits working sets.
+        many = self.size > max(MANY_ROWS, (2 if self.compute else 10) * self.width)
         return self.width <= _MOST_COLUMNS and (many or is_remote(self.source))
 
     def stored(self) -> "RowMatrix":

@@ -107,7 +107,10 @@ def read_and_call(
     function: RowFunction, chunk: Vector, rows: Indices, *vectors: Vector
 ) -> Array:
     """Call the function on some rows of a chunk, as float64."""
-    return function(np.asarray(chunk[rows], dtype=np.float64), *vectors)
+    whole = np.array_equal(rows, np.arange(len(chunk)))
+    return function(
+        np.asarray(chunk if whole else chunk[rows], dtype=np.float64), *vectors
+    )
 
 
 def is_remote(X: Array) -> bool:
