@@ -29,7 +29,7 @@ class CallableLoss(Loss):
     """``function(z, y)``: elementwise, finite, nonnegative and convex in z."""
 
     function: Callable[[Vector, Vector], Vector]
-    #: About the size of the predictions.
+    #: About the spread of the predictions.
     scale: float
 
     def __post_init__(self) -> None:
@@ -121,7 +121,7 @@ class CallableLoss(Loss):
     def _probe(self, z: Vector, size: float = 0.0) -> _Probe:
         # The step is finest near the target, where kinks usually are.
         size = size or (1e-8 if self._rounding.any() else 1e-13)
-        step = 1e-8 * np.abs(z - self.targets) + size * (self.scale + np.abs(z))
+        step = 1e-8 * np.abs(z - self.targets) + size * self.scale + 1e-15 * np.abs(z)
         level, left, right = self._each(z), z - step, z + step
         slopes = ((self._each(x) - level) / (x - z) for x in (left, right))
         return _Probe(z, level, next(slopes), next(slopes), step)
@@ -143,23 +143,22 @@ class CallableLoss(Loss):
     def _rounding(self) -> Vector:
         """The error of a value near the target: 0 unless the formula cancels there."""
         # These steps add to a target exactly, but their squares do not add to 1 so.
-        spacing = 1237 * 2 ** np.round(
-            np.log2(1e-10 * (self.scale + abs(self.targets)))
-        )
+        least = 1e-10 * self.scale + 1e-15 * np.abs(self.targets)
+        spacing = 1237 * 2 ** np.round(np.log2(least))
         values = [self._each(self.targets + k * spacing) for k in range(1, 8)]
         noisy = np.abs(np.diff(values, 3, axis=0)).max(axis=0) > 1e-19 * self._typical
         return 4e-16 * self._typical * (noisy.mean() > 0.25)
 
     @cached_property
     def _typical(self) -> Vector:
-        """About the loss of an error as large as the predictions."""
+        """About the loss of an error as large as that spread."""
         sides = (self._each(self.targets + sign * self.scale) for sign in (-1, 1))
         return np.minimum(*sides)
 
     @cached_property
     def _reach(self) -> Vector:
         """The least and the greatest prediction considered, well short of overflow."""
-        reach = np.outer([-1e3, 1e3], np.full(len(self.targets), self.scale))
+        reach = np.outer([-1e3, 1e3], self.scale + np.abs(self.targets))
         for side in reach:
             for _ in range(100):
                 with np.errstate(invalid="ignore"):

@@ -119,6 +119,13 @@ def test_own_loss_matches_cvxpy(name):
     check(f, least(reference(cp.real(z) - Y) + 0.2 * norm**2))
 
 
+def test_an_own_loss_keeps_its_digits_under_an_offset():
+    space, shared = FourierSpace(Nodes(T, W), 1.5), {"fit_intercept": True}
+    own = space.minimize(X, 1e6 + Y[:12], loss=lambda z, y: abs(z - y), **shared)
+    named = space.minimize(X, Y[:12], loss="absolute_error", **shared)
+    assert own.objective == pytest.approx(named.objective, rel=2e-6)
+
+
 @pytest.mark.parametrize("size", [1, 1e-2, 1e-4])
 def test_the_conjugate_of_an_own_loss_survives_cancellation(size):
     errors = size * Y_IMAG

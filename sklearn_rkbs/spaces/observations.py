@@ -65,7 +65,8 @@ class GroupLoss:
 
     def _of_real(self, targets: Vector, weights: Vector, typical: Array) -> Loss:
         if callable(self.loss):
-            scale = float(np.mean(np.abs(typical) ** 2)) ** 0.5 or 1.0
+            sizes = np.std(typical - typical[0]), np.abs(typical[0]), 1.0
+            scale = float(next(size for size in sizes if size))
             return CallableLoss(targets, weights, self.loss, scale)
         return make_loss(self.loss, targets, weights, **self.parameters)
 
