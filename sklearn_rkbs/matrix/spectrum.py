@@ -138,8 +138,8 @@ class SpectralSpace(MatrixSpace):
         """The weight of the distance from the center; 0 where none is needed."""
         if _EASY_P <= self.p <= 2:
             return 0.0
-        # The largest ratio of the squared Schatten norm to the squared Frobenius norm.
-        natural = float(min(self.observations.shape)) ** max(2 / self.p - 1, 0)
+        # The squared norm of a matrix of half the full rank, over its sum of squares.
+        natural = max(min(self.observations.shape) / 2, 1) ** max(2 / self.p - 1, 0)
         return float(natural / _SHARPENING**self.sharpenings)
 
     def moved(self, center: Vector, change: int, defect: float = np.inf) -> Self:
