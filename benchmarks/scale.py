@@ -43,7 +43,9 @@ def evaluate(model, X, y, X_test, y_test):
     ours = hasattr(model, "regularizer")
     if ours:  # Loads the compiled loops.
         clone(model).fit(np.array(X[:600]), y[:600])
+    start = time.process_time()
     result = {"seconds": timed(model.fit, X, y)}
+    result["CPU seconds"] = time.process_time() - start
     if is_classifier(model):
         result["error"] = float(np.mean(model.predict(X_test) != y_test))
     else:

@@ -31,6 +31,8 @@ from sklearn_rkbs._linalg.streams import (
 
 #: Beyond this many rows, a kernel matrix in float32 is too large to keep.
 MANY_ROWS = int((STORED_BYTES / 4) ** 0.5)
+#: Up to this many rows a column, working sets on a stored matrix are the faster.
+TALL_RATIO = 40
 # Work in the space of the columns holds about five square matrices of this order.
 _MOST_COLUMNS = 2**13
 
@@ -59,8 +61,8 @@ class RowMatrix:
     @property
     def tall(self) -> bool:
         """Whether work in the space of the columns is cheap beside a pass."""
-        # A stored matrix of up to ten rows a column suits working sets.
-        many = self.size > max(MANY_ROWS, (2 if self.compute else 10) * self.width)
+        storable = 4 * self.size * self.width <= STORED_BYTES
+        many = self.size > max(MANY_ROWS, (TALL_RATIO if storable else 2) * self.width)
         return self.width <= _MOST_COLUMNS and (many or is_remote(self.source))
 
     def stored(self) -> "RowMatrix":
