@@ -12,6 +12,7 @@ from models import (
     CORE,
     MATRICES,
     SEARCHES,
+    assert_same,
     data_for,
     name_of,
     one_of_each,
@@ -32,6 +33,7 @@ from sklearn_rkbs import (
     BanachPairwiseRegressor,
     BanachSVC,
 )
+from sklearn_rkbs._linalg import factors
 from sklearn_rkbs.measures import Bands, Landmarks, Matern, Nodes
 
 
@@ -224,3 +226,14 @@ def test_model_keeps_nothing_of_the_users_measure(model):
     scramble(list(model.get_params(deep=False).values()))
     assert fitted_state(model) == before
     assert_array_equal(outputs(model, X), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_factorisations_go_by_panels_that_ctrl_c_can_end(dtype, monkeypatch):
+    monkeypatch.setattr(factors, "_AT_ONCE", 10)
+    monkeypatch.setattr(factors, "_PANEL", 7)
+    matrix, ridge = rbf_kernel(data_for(BanachSVC())[0]).astype(dtype), np.ones(30)
+    lower = np.tril(factors.lower_factor(matrix, ridge))
+    expected = np.linalg.cholesky(matrix + np.eye(30, dtype=dtype))
+    assert_same(lower, expected, 30 * np.finfo(dtype).eps)
+    assert factors.lower_factor(matrix, np.r_[ridge[1:], -2]) is None

@@ -13,6 +13,10 @@ from sklearn_rkbs._linalg.arrays import (
 )
 from sklearn_rkbs._linalg.blocks import spans
 
+# Ctrl-C cannot interrupt LAPACK, so a larger matrix is factored a panel at a time.
+_AT_ONCE = 4096
+_PANEL = 384
+
 
 class IndefiniteKernelError(ValueError):
     """The kernel is not positive semidefinite, so it defines no norm."""
@@ -79,9 +83,7 @@ def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
     if on_host(matrix):
         shifted = matrix.copy()
         shifted.flat[:: size + 1] += ridge
-        factor = get_lapack_funcs("potrf", (shifted,))
-        lower, failed = factor(shifted.T, lower=True, overwrite_a=True, clean=False)
-        return None if failed else lower
+        return _factor_at_once(shifted) if size <= _AT_ONCE else _factor_panels(shifted)
     xp = namespace(matrix)
     shifted = xp.eye(size, dtype=matrix.dtype, device=matrix.device)
     shifted *= like(ridge, matrix)
@@ -91,3 +93,24 @@ def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
     except (RuntimeError, ValueError):  # Each library has its own LinAlgError.
         return None
     return lower if xp.all(xp.linalg.diagonal(lower) > 0) else None
+
+
+def _factor_at_once(matrix: Vector) -> Vector | None:
+    """Return the lower factor, in the place of the matrix if that is contiguous."""
+    factor = get_lapack_funcs("potrf", (matrix,))
+    lower, failed = factor(matrix.T, lower=True, overwrite_a=True, clean=False)
+    return None if failed else lower
+
+
+def _factor_panels(matrix: Vector) -> Vector | None:
+    """Return the lower factor in the place of the matrix, by its transposed rows."""
+    substitute = get_blas_funcs("trsm", (matrix,))
+    for span in spans(len(matrix), _PANEL):
+        start, stop = span.start, span.stop
+        matrix[span, start:] -= matrix[:start, span].T @ matrix[:start, start:]
+        if (pivot := _factor_at_once(matrix[span, span])) is None:
+            return None
+        matrix[span, span] = pivot.T
+        rest = matrix[span, stop:].T
+        matrix[span, stop:] = substitute(1.0, pivot, rest, side=1, lower=1, trans_a=1).T
+    return matrix.T

@@ -36,6 +36,7 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
     ridge = np.zeros(n) if loss.ridge is None else loss.ridge
     epsilon, least = float(loss.epsilon), _least_size(n)
     rows, block, work = np.zeros(0, np.intp), None, 0.0
+    origin, farthest = state, 1e6 * sub.problem.scale**0.5
     while True:
         slopes = values - loss.targets + ridge * a
         rising, falling, level, free = directional_slopes(
@@ -57,6 +58,9 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
         bounds = loss.lower[rows], loss.upper[rows], epsilon
         quadratic = block, sub.factor, ridge[rows], slopes[rows]
         steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
+        # Without an upper bound, a block that rounding made indefinite lets a run off.
+        if not (np.abs(moved) * np.sqrt(ridge[rows])).max() <= farthest:
+            return origin, False
         change = moved - a[rows]
         changed = np.flatnonzero(change)
         if not len(changed):

@@ -1,0 +1,133 @@
+"""Models that were stored: just now, and by earlier releases."""
+
+import pickle
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from models import assert_same, data_for, name_of, one_of_each, outputs
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from stored.make import cases, results
+
+from sklearn_rkbs import BanachKernelRidge, BanachSVC, storage
+from sklearn_rkbs.storage import FORMAT_VERSION, stored_types
+
+TESTS = Path(__file__).parent
+# These are the cases' own kernels.
+TRUSTED = [
+    *stored_types(),
+    "sklearn.gaussian_process.kernels.RBF",
+    "sklearn.metrics.pairwise.rbf_kernel",
+]
+
+READER = """
+import pickle, sys, joblib, skops.io
+from pathlib import Path
+from stored.make import results
+
+folder = Path(sys.argv[1])
+inputs, trusted = joblib.load(folder / "inputs")
+loaded = [
+    pickle.loads((folder / "pickle").read_bytes()),
+    joblib.load(folder / "joblib"),
+    joblib.load(folder / "joblib", mmap_mode="r"),
+    skops.io.load(folder / "skops", trusted=trusted),
+]
+found = [{k: results(models[k], X) for k, X in inputs.items()} for models in loaded]
+joblib.dump(found, folder / "results")
+"""
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return {name: (model.fit(X, y), X) for name, (model, X, y) in cases().items()}
+
+
+def assert_same_results(actual, expected, tolerance):
+    assert expected
+    for method, values in expected.items():
+        if values.dtype.kind == "f":
+            assert_same(actual[method], values, tolerance)
+        else:
+            assert_array_equal(actual[method], values)
+
+
+def test_every_format_predicts_the_same_in_a_new_process(fitted, tmp_path):
+    models = {name: model for name, (model, _) in fitted.items()}
+    inputs = {name: X for name, (_, X) in fitted.items()}
+    (tmp_path / "pickle").write_bytes(pickle.dumps(models))
+    joblib.dump(models, tmp_path / "joblib")
+    skops.io.dump(models, tmp_path / "skops")
+    joblib.dump((inputs, TRUSTED), tmp_path / "inputs")
+    subprocess.run([sys.executable, "-c", READER, tmp_path], cwd=TESTS, check=True)
+    for found in joblib.load(tmp_path / "results"):
+        for name, (model, X) in fitted.items():
+            assert_same_results(found[name], results(model, X), 1e-12)
+
+
+def test_stored_types_are_public_and_complete(fitted):
+    untrusted = skops.io.get_untrusted_types(data=skops.io.dumps(fitted))
+    assert set(untrusted) <= set(TRUSTED)
+    for name in stored_types():
+        assert "._" not in name or name.startswith("scipy.")
+        cls = pkgutil.resolve_name(name)
+        assert f"{cls.__module__}.{cls.__name__}" == name
+
+
+@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+def test_frames_and_a_refit_after_skops(model):
+    X, y = data_for(model)
+    X = pd.DataFrame(X).add_prefix("x")
+    model = clone(model).fit(X, y)
+    loaded = skops.io.loads(skops.io.dumps(model), trusted=stored_types())
+    assert vars(loaded).keys() == vars(model).keys()
+    assert_same(outputs(loaded, X), outputs(model, X), 1e-12)
+    assert_same(outputs(loaded.fit(X, y), X), outputs(model, X), 1e-12)
+
+
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachSVC])
+@pytest.mark.parametrize("kernel", ["auto", "rbf", "linear"])
+def test_wide_sparse_models(cls, kernel, tmp_path):
+    model, X = cls(kernel=kernel), sparse.random_array((30, 3000), format="csr", rng=0)
+    expected = outputs(model.fit(X, data_for(model)[1]), X)
+    joblib.dump(model, tmp_path / "model")
+    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
+    for loaded in (mapped, skops.io.loads(skops.io.dumps(model), stored_types())):
+        assert_same(outputs(loaded, X), expected, 1e-12)
+
+
+@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+def test_a_later_format_is_refused(model, monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr(storage, "FORMAT_VERSION", FORMAT_VERSION + 1)
+        pickled, archived = pickle.dumps(model), skops.io.dumps(model)
+    message = f"format version {FORMAT_VERSION + 1}, .* Upgrade"
+    with pytest.raises(ValueError, match=message):
+        pickle.loads(pickled)
+    with pytest.raises(ValueError, match=message):
+        skops.io.loads(archived, trusted=stored_types())
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("file", ["models.pickle", "models.skops"])
+def test_models_of_every_version_still_open(version, file):
+    folder = TESTS / "stored" / f"version_{version}"
+    data = (folder / file).read_bytes()
+    models = pickle.loads(data) if "pickle" in file else skops.io.loads(data, TRUSTED)
+    with np.load(folder / "expected.npz") as stored:
+        expected = {}
+        for key, values in stored.items():
+            name, method = key.split(".")
+            expected.setdefault(name, {})[method] = values
+    assert models.keys() == expected.keys()
+    for name, model in models.items():
+        actual = results(model, expected[name].pop("X"))
+        assert_same_results(actual, expected[name], 1e-9)
