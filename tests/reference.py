@@ -94,7 +94,11 @@ def least_objective(
     else:
         penalty = {"squared": norm**2, "linear": norm}[regularizer]
     objective = cp.Minimize(total_loss(loss, y, z, s) + alpha * penalty)
-    return cp.Problem(objective, constraints).solve("CLARABEL", max_step_fraction=0.9)
+    problem = cp.Problem(objective, constraints)
+    try:
+        return problem.solve("CLARABEL", max_step_fraction=0.9)
+    except cp.SolverError:  # Shorter steps get Clarabel past its rare stalls.
+        return problem.solve("CLARABEL", max_step_fraction=0.7)
 
 
 def outputs(model, X):

@@ -198,7 +198,7 @@ def test_gross_outliers_barely_move_the_default_regressor(jump):
     clean = error(BanachRegressor().fit(X, y), X_test, truth)
     y[::20] += jump
     # tol is relative to the objective, and the outliers are most of that.
-    model = BanachRegressor(tol=1e-3 / jump).fit(X, y)
+    model = BanachRegressor().fit(X, y)
     assert error(model, X_test, truth) < 1.25 * clean
 
 

@@ -24,7 +24,7 @@ from sklearn_rkbs._linalg.arrays import (
 from sklearn_rkbs._linalg.blocks import STORED_BYTES
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
-from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix
 
 #: Applies an approximate inverse to a vector.
 Inverse: TypeAlias = Callable[[Vector], Vector]
@@ -101,14 +101,18 @@ class BlockGram(Gram):
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         itemsize = 4 if self.single else 8
         factorable = self.size**2 * itemsize <= STORED_BYTES
-        if self.size > DIRECT_ROWS:
+        if self.size > (DIRECT_ROWS // 2 if self.single else DIRECT_ROWS):
             most = STORED_BYTES // (8 * self.size)
             rank = min(int(6 * self.size**0.5), most)
-            yield self._nystroem(ridge, rank), self.size // 100
+            yield self._nystroem(ridge, rank), self._cost_of_factor()
             if not factorable:
                 yield self._nystroem(ridge, min(4 * rank, most)), LAST_ATTEMPT
         if factorable:
             yield Cholesky(self.block(None, None), ridge).solve, 30
+
+    def _cost_of_factor(self) -> int:
+        """Return about how many products cost as much as a Cholesky factor."""
+        return self.size // 100
 
     def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
         rows = _spread(self.size, rank)
@@ -233,7 +237,7 @@ class FeatureGram(BlockGram):
         # Coordinate steps crawl on a tall problem, where Newton steps are cheap.
         self._tall = self.size > 1.5 * self.features.width
         self.suits_working_sets = self.features.compute is None and (
-            self.size <= 10 * self.features.width
+            self.size <= TALL_RATIO * self.features.width
         )
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
@@ -254,6 +258,9 @@ class FeatureGram(BlockGram):
             yield self.woodbury(ridge), 30
         else:
             yield from super().inverses(ridge)
+
+    def _cost_of_factor(self) -> int:
+        return self.size // 40  # The matrix itself has yet to be formed.
 
     def woodbury(self, ridge: Vector) -> Inverse:
         """Return the inverse of ``H + diag(ridge)``, factored in feature space."""

@@ -73,7 +73,7 @@ class SystemSolver:
 
     def _attempts(self, part: Gram, ridge: Vector) -> Iterator[Attempt]:
         if self._inverse is not None:
-            yield self._inverse, 4 + min(len(ridge), 3000) // 100
+            yield self._inverse, 4 + min(len(ridge), 3000) // 70
         yield from part.inverses(ridge)
 
 

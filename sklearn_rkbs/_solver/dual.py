@@ -9,6 +9,7 @@ be rounded to float32, as each step starts from values that are exact in float64
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def minimize(
 
     ``allowed`` maps the objective to the gap to reach, in place of ``options.tol``.
     """
-    allowed = allowed or (lambda value: options.allowed_gap(value, problem.scale))
+    allowed = allowed or partial(problem.allowed_gap, options.tol)
     current = _certify(problem, _first_iterate(problem, strength, start))
     records = _Records(current, allowed)
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
@@ -189,7 +190,7 @@ class _Records:
 
 @dataclass(frozen=True)
 class _Goal:
-    """How exactly to solve a subproblem: no more than the end result or the model asks."""
+    """How exactly to solve a subproblem: as the end result or the model asks."""
 
     allowed: Callable[[float], float]
     slack: float
@@ -276,7 +277,7 @@ class _Line:
         return Iterate(a, lifted, space.element(a, lifted), offsets, start.strength)
 
     def search(self, loss: Loss, noise: float = 0.0) -> Iterate:
-        """Return the far end if it is about as good as promised, else the best point."""
+        """Return the far end if it is nearly as good as promised, else the best."""
         start, space = self.start, self.start.element.space
 
         def cost(point: Iterate) -> float:

@@ -22,8 +22,12 @@ _ROUGHNESS = 0.003
 # A phi that is not convex may never outgrow the loss. Its search ends this far below
 # the first strength, where float64 runs out, and covers the norms up to there.
 _PATH_END = 1e-8
-# The most that one step beyond the known path changes the logarithm of the strength.
-_STRIDE = math.log(20)
+# The most that one step beyond the known path scales the strength by.
+_STRIDE = 30.0
+# The search ends after so many points in a row that hardly narrow its gap, or so many
+# in all that did not converge either.
+_PATIENCE = 20
+_MOST_FAILURES = 4
 
 
 def solve(
@@ -48,7 +52,8 @@ def solve_at_path_point(
 ) -> Solution:
     """Solve with the alpha at which the path's point at ``strength`` is stationary.
 
-    Every convex phi then gives that same point.
+    Every convex phi then gives that same point. For any other, alpha is raised until
+    the global minimiser has at most twice its norm.
     """
     if isinstance(regularizer, Power) and regularizer.exponent == 2:
         return dual.minimize(problem, strength, options, start)
@@ -59,7 +64,12 @@ def solve_at_path_point(
     alpha = slope / growth if slope > 0 and 0 < growth < math.inf else strength
     search = _Search(problem, regularizer, alpha, options)
     search.add(first)
-    return search.run(None)
+    solution = search.run(None)
+    # A phi that is not convex may prefer a far larger norm, which would overfit.
+    while solution.point.norm > 2 * first.point.norm > 0 and search.alpha < 1e6 * alpha:
+        search.reweigh(1.5 * search.alpha)
+        solution = search.run(None)
+    return solution
 
 
 def _slope(point: Iterate) -> float:
@@ -75,11 +85,14 @@ class _Search:
     ) -> None:
         self.problem, self.regularizer, self.alpha = problem, regularizer, alpha
         self.options, self.n_iter, self.stopped = options, 0, False
-        self.path: list[Solution] = []
+        self.path: list[Iterate] = []
+        #: For each strength, the gap that solving again could remove.
+        self.errors: dict[float, float] = {}
         #: The share of the allowed gap that a single point may use.
         self.care = 0.2
-        self.lines, self.reach = [(0.0, 0.0)], math.inf
-        self.best = dual.fit_offsets(problem)
+        #: The height, slope and strength of each line; the first is loss >= 0.
+        self.lines, self.reach = [(0.0, 0.0, 0.0)], math.inf
+        self.best = self.zero = dual.fit_offsets(problem)
         self.objective, self.bound = self._objective(self.best, 0.0), 0.0
         height, slope = self._add_line(self.best)
         # A norm well short of where that line reaches 0 is cheap to solve for.
@@ -95,34 +108,49 @@ class _Search:
         self.stopped |= solution.status == "stopped"
         self._add_line(solution.witness or solution.point)
         if solution.point.norm > 0:
-            self.path.append(solution)
+            strength = solution.point.strength
+            self.path = [point for point in self.path if point.strength != strength]
+            self.path.append(solution.point)
+            self.errors[strength] = solution.gap * (solution.status == "converged")
             self._offer(solution.point, solution.point.norm)
+
+    def reweigh(self, alpha: float) -> None:
+        """Change alpha. The points and their lines do not depend on it."""
+        self.alpha, self.care = alpha, 0.2
+        self.best, self.objective = self.zero, self._objective(self.zero, 0.0)
+        for point in self.path:
+            self._offer(point, point.norm)
 
     def run(self, start: Iterate | None) -> Solution:
         if start is not None and start.norm > 0:
             self._visit(start.strength, start, roughly=False)
-        norm = self._raise_bound()
+        norm, idle, failures = self._raise_bound(), 0, 0
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
             hopeful = self.best.norm == 0 and norm > 0 and visits < 12
             if self.gap <= (1e-13 * self.problem.scale if hopeful else self._allowed):
                 break
-            self._forget_rough_points()
-            strength = self._next_strength(norm)
-            if self.stopped or self._steps_left == 0 or not self._is_new(strength):
+            strength = (
+                self._too_rough(norm)
+                or (not idle and self._secant())
+                or self._between_lines(norm)
+            )
+            if self.stopped or self._steps_left == 0 or not 1e-250 < strength < 1e250:
                 break
             nearest = min(
-                (solution.point for solution in self.path),
+                self.path,
                 key=lambda point: abs(math.log(point.strength / strength)),
                 default=None,
             )
             before = self.gap
-            self._visit(strength, nearest, roughly=True)
+            reached = self._visit(strength, nearest, roughly=True)
             norm = self._raise_bound()
-            if self.gap > 0.7 * before and before < 1e3 * self._allowed:
-                self.care *= 0.2  # The points' own errors may be what is left.
-            if not self.path:
+            idle = idle + 1 if self.gap > 0.7 * before else 0
+            failures += not reached and self.gap > 0.9 * before
+            if idle > _PATIENCE or failures > _MOST_FAILURES:
                 break
+            if idle and self.gap < 1e3 * self._allowed:
+                self.care *= 0.3  # The points' own errors may be what is left.
         short: Status = "stopped" if self.stopped else "stalled"
         short = "max_iter" if self._steps_left == 0 else short
         status = "converged" if self.gap <= self._allowed else short
@@ -132,24 +160,23 @@ class _Search:
 
     @property
     def _allowed(self) -> float:
-        return self.options.allowed_gap(self.bound, self.problem.scale)
+        return self.problem.allowed_gap(self.options.tol, self.bound)
 
     @property
     def _steps_left(self) -> int:
         limit = self.options.max_iter
         return max(limit - self.n_iter, 0) if limit >= 0 else -1
 
-    def _is_new(self, strength: float) -> bool:
-        known = any(strength == solution.point.strength for solution in self.path)
-        return 1e-250 < strength < 1e250 and not known
+    def _visit(self, strength: float, start: Iterate | None, roughly: bool) -> bool:
+        """Add the path's point at this strength, as exactly as the search needs yet.
 
-    def _visit(self, strength: float, start: Iterate | None, roughly: bool) -> None:
-        """Add the path's point at this strength, as exactly as the search needs yet."""
+        Returns whether the solve got that far.
+        """
 
         def allowed(objective: float) -> float:
             estimate = max(self.bound, min(objective, self.objective) / 4)
-            final = self.care * self.options.allowed_gap(estimate, self.problem.scale)
-            rough = _ROUGHNESS * min(self.gap, objective)
+            final = self.care * self.problem.allowed_gap(self.options.tol, estimate)
+            rough = min(_ROUGHNESS, self.care) * min(self.gap, objective)
             return min(max(final, roughly * rough), max(rough, 1e-3 * final))
 
         inner = Options(self.options.tol, self._steps_left)
@@ -157,30 +184,24 @@ class _Search:
         self.add(solution)
         end = _PATH_END if solution.status == "converged" else _PATH_END**0.5
         if not self.regularizer.convex and strength < end * self.first_strength:
-            self.reach = max((known.point.norm for known in self.path), default=0.0)
-
-    def _forget_rough_points(self) -> None:
-        """Drop the points whose error has come to matter; their lines still hold."""
-        limit = max(1.5 * self.care * self.gap, 5 * self.care * self._allowed)
-        exact = [s for s in self.path[:-1] if s.gap <= limit or s.status != "converged"]
-        self.path = exact + self.path[-1:]
+            self.reach = max((point.norm for point in self.path), default=0.0)
+        return solution.status == "converged"
 
     def _add_line(self, point: Iterate) -> tuple[float, float]:
-        height = -self.problem.loss.conjugate(point.a)
-        self.lines.append((height, point.element.dual_norm))
-        return self.lines[-1]
+        height, slope = -self.problem.loss.conjugate(point.a), point.element.dual_norm
+        self.lines.append((height, slope, point.strength))
+        return height, slope
 
     def _raise_bound(self) -> float:
         """Update the lower bound, and return the norm that attains it."""
-        heights, slopes = np.array(self.lines).T
-        slack = 0.2 * self.options.allowed_gap(self.objective, self.problem.scale)
+        heights, slopes, _ = np.array(self.lines).T
+        slack = 0.2 * self.problem.allowed_gap(self.options.tol, self.objective)
         lines = LossBound(heights, slopes, self.reach)
         self.bound, norm = self.regularizer.least(lines, self.alpha, slack)
         if self.path and norm > 0 and self.gap > self._allowed:
             # Where phi jumps, the best f sits exactly there: scale one to it, less a
             # hair, so that rounding cannot carry it over.
-            points = (solution.point for solution in self.path)
-            nearest = min(points, key=lambda point: abs(point.norm - norm))
+            nearest = self._nearest(norm)
             strength = nearest.strength * nearest.norm / norm * (1 + 1e-15)
             self._offer(replace(nearest, strength=strength), norm)
         if self.options.report:
@@ -197,37 +218,56 @@ class _Search:
         if (objective := self._objective(point, norm)) < self.objective:
             self.best, self.objective = point, objective
 
-    def _next_strength(self, norm: float) -> float:
+    def _too_rough(self, norm: float) -> float | None:
+        """Return the strength of the point nearest a norm, if its error now matters."""
         if not self.path:
-            return self.first_strength
-        phi, points = self.regularizer, [solution.point for solution in self.path]
-        if phi.convex:
-            errors = [phi.imbalance(p.norm, _slope(p), self.alpha) for p in points]
-        else:  # Look where the lower bound is least.
-            errors = [math.log(max(norm, 1e-300) / p.norm) for p in points]
-        positions = np.log([point.strength for point in points])
-        return math.exp(_next_root(positions, np.array(errors), phi.convex))
+            return None
+        strength = self._nearest(norm).strength
+        return strength if self.errors[strength] > self.care * self.gap else None
 
+    def _nearest(self, norm: float) -> Iterate:
+        return min(self.path, key=lambda point: abs(point.norm - norm))
 
-def _next_root(x: np.ndarray, y: np.ndarray, secant: bool) -> float:
-    """Return where to look next for the root of an increasing function."""
-    low, high = x[y < 0].max(initial=-math.inf), x[y >= 0].min(initial=math.inf)
-    if math.isfinite(low) and math.isfinite(high):
-        y_low, y_high = y[x == low][0], y[x == high][0]
-        share = y_low / (y_low - y_high)
-        if (
-            secant
-            and y[-1] != y[-2]
-            and abs(y[-1]) < 0.7 * np.abs(y[:-2]).min(initial=np.inf)
-        ):
-            guess = x[-1] - y[-1] * (x[-1] - x[-2]) / (y[-1] - y[-2])
-            if min(low, high) < guess < max(low, high):
-                return float(guess)
-        return float(low + min(max(share, 0.25), 0.75) * (high - low))
-    order = np.argsort(x if math.isfinite(high) else -x)
-    end, slope = order[0], 1.0
-    if len(x) > 1:
-        slope = max((y[end] - y[order[1]]) / (x[end] - x[order[1]]), 1e-300)
-    # Overshoot a little, to get a bracket.
-    stride = min(1.1 * abs(y[end]) / slope + 1e-12, _STRIDE * max(1, len(x) / 4))
-    return float(x[end] - stride if math.isfinite(high) else x[end] + stride)
+    def _secant(self) -> float | None:
+        """Return the strength at which a convex phi should balance the loss."""
+        if not (self.regularizer.convex and self.path):
+            return None
+        x = [math.log(point.strength) for point in self.path[-2:]]
+        y = [
+            self.regularizer.imbalance(point.norm, _slope(point), self.alpha)
+            for point in self.path[-2:]
+        ]
+        rate = (y[-1] - y[0]) / (x[-1] - x[0]) if x[-1] != x[0] else 1.0
+        if not rate > 0 or y[-1] == 0:
+            return None
+        step = min(max(y[-1] / rate, -math.log(_STRIDE)), math.log(_STRIDE))
+        return math.exp(x[-1] - step)
+
+    def _between_lines(self, norm: float) -> float:
+        """Return a strength whose line should raise the bound at this norm."""
+        if not self.path:
+            return self.first_strength / _STRIDE ** (len(self.lines) - 2)
+        heights, slopes, strengths = np.array(self.lines).T
+        high, low = (
+            strengths[np.argmax(heights - slopes * norm * side)]
+            for side in (1 - 1e-9, 1 + 1e-9)
+        )
+        if high == low:  # Not at a corner: go on from the line's own point.
+            own = min((p.norm for p in self.path if p.strength == high), default=0.0)
+            if high and norm > own:
+                low = strengths[strengths < high].max()
+            else:
+                high = strengths[strengths > low].min(initial=math.inf)
+        low, high = sorted([low, high])
+        # The two outermost lines stand for all that lies beyond the next point.
+        if low == 0 and high < math.inf:
+            low = strengths[strengths < high].max(initial=0.0)
+        elif low > 0 and high == math.inf:
+            high = strengths[strengths > low].min(initial=math.inf)
+        if low == 0:
+            return min(point.strength for point in self.path) / _STRIDE
+        if high == math.inf:
+            return max(point.strength for point in self.path) * _STRIDE
+        known = np.log(np.sort(strengths[(low <= strengths) & (strengths <= high)]))
+        widest = np.diff(known).argmax()
+        return math.exp(known[widest : widest + 2].mean())

@@ -1,5 +1,6 @@
 """What the solver is given: a space, a loss, unpenalised terms and options."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._linalg.systems import SystemSolver
-from sklearn_rkbs.losses import Loss
+from sklearn_rkbs.losses import BoxLoss, Loss
 
 
 class Space(ABC):
@@ -129,6 +130,30 @@ class Problem:
         """About the loss of f = 0."""
         return self.loss.value(self.design @ self.first_offsets)
 
+    def allowed_gap(self, tol: float, objective: float) -> float:
+        """Return the gap that counts as converged at this objective."""
+        relevant = max(
+            min(abs(objective), self._ceiling), 1e-8 * min(self.scale, self._ceiling)
+        )
+        return max(tol * relevant, 1e-14 * self.scale)
+
+    @cached_property
+    def _ceiling(self) -> float:
+        """The loss of a constant, had gross outliers been merely large.
+
+        Under a robust loss they can make up nearly all of the objective while they do
+        not move the fit, and a gap relative to that would say little.
+        """
+        loss = self.loss
+        if not isinstance(loss, BoxLoss) or np.isinf(loss.upper - loss.lower).any():
+            return math.inf
+        middle = len(loss.targets) // 2
+        errors = np.abs(loss.targets - np.partition(loss.targets, middle)[middle])
+        limit = 100 * np.partition(errors, middle)[middle]
+        if not 0 < limit < errors.max():
+            return math.inf
+        return float((loss.upper - loss.lower) @ np.minimum(errors, limit))
+
     def feasible(self, a: Vector) -> Vector:
         """Return a nearby dual vector with finite h(a) and ``design.T @ a = 0``."""
         a = self.loss.project(a)
@@ -156,7 +181,3 @@ class Options:
     max_iter: int = -1
     #: Called after each step with the objective and the gap. True ends the solve.
     report: Callable[[float, float], bool] | None = None
-
-    def allowed_gap(self, objective: float, scale: float) -> float:
-        """Return the gap that counts as converged, given the loss of f = 0."""
-        return max(self.tol * max(abs(objective), 1e-8 * scale), 1e-14 * scale)

@@ -82,6 +82,8 @@ measure_ : Nodes, Bands, Landmarks or Inputs
     ``kernel`` of another estimator.
 function_ : FeatureExpansion, LandmarkExpansion or KernelExpansion
     What ``predict`` evaluates.
+feature_importances_ : ndarray of shape (n_features,)
+    How much the prediction moves with each input, scaled to sum to 1.
 n_features_in_ : int
     The number of inputs.
 feature_names_in_ : ndarray of shape (n_features,)

@@ -24,7 +24,7 @@ from sklearn_rkbs.measures.kernels import Kernel
 from sklearn_rkbs.spaces.weighting import Bend
 
 # Below this many entries float32 saves too little to be worth a second step.
-_SINGLE_FEATURES = 2**20
+_SINGLE_FEATURES = 2**17
 # Band matrices are kept while all of them together have at most this many entries.
 _STACKED_ENTRIES = 2**21
 
@@ -232,6 +232,8 @@ class _GroupMetric:
         return self._scale(self._deflate(rows))
 
     def products(self, left: Array, right: Array) -> Array:
+        if left.shape[0] > 2 * right.shape[0] and not sparse.issparse(right):
+            return left @ self.root_transposed(self.root(right)).T
         A = self._scale(left)
         B = A if right is left else self._scale(right)
         matrix = dense(A @ B.T)
