@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 
 
@@ -48,6 +49,19 @@ def check_matrix(value: Any, name: str, accept_sparse: str | bool = False) -> An
         raise ValueError(
             f"{name} must be a matrix of finite numbers. {error}"
         ) from None
+
+
+def check_magnitude(values: Any, name: str, limit: float = 1e140) -> None:
+    """Raise if the squares of a dense or sparse array overflow, or all underflow."""
+    # A sparse matrix would sort its indices in place.
+    entries = values.data if sparse.issparse(values) else values
+    largest = max(float(entries.max(initial=0)), -float(entries.min(initial=0)))
+    if largest > limit or 0 < largest < 1 / limit:
+        raise ValueError(
+            f"The largest magnitude in {name} is {largest:.3g}, too extreme for "
+            f"float64 to fit. Rescale {name} to between {1 / limit:g} and "
+            f"{limit:g}."
+        )
 
 
 def check_shared_parameters(estimator: Any) -> None:

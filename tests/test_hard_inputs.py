@@ -358,11 +358,13 @@ def test_warm_start_after_any_change(model):
 
 
 @each(WARM)
-@pytest.mark.parametrize(("regularizer", "steps"), [("squared", 1), ("linear", 3)])
-def test_identical_warm_refit_is_nearly_free(model, regularizer, steps):
+@pytest.mark.parametrize("regularizer", ["squared", "linear"])
+def test_identical_warm_refit_is_nearly_free(model, regularizer):
     X, y = data_for(model)
     model.set_params(alpha=0.3, regularizer=regularizer, warm_start=True)
-    objective = model.fit(X, y).objective_
+    objective, cold = model.fit(X, y).objective_, np.mean(model.n_iter_)
+    # Any other phi is certified by several points of the path, and only one is kept.
+    steps = 1 if regularizer == "squared" else max(2, cold / 2)
     assert np.mean(model.fit(X, y).n_iter_) <= steps
     assert_allclose(model.objective_, objective, rtol=model.tol)
 
@@ -419,6 +421,47 @@ def test_entries_that_are_not_numbers(model, bad, cause):
         model.fit(spoiled, y)
     with pytest.raises(ValueError, match=cause):
         outputs(model.fit(X, y), spoiled)
+
+
+@each(one_of_each())
+@pytest.mark.parametrize("scale", [1e-170, 1e160])
+def test_numbers_whose_squares_leave_float64(model, scale):
+    X, y = data_for(model)
+    given = {"X": X, "y": y, "sample_weight": np.ones(len(y))}
+    scalable = {"X": hasattr(model, "kernel"), "y": not takes_labels(model)}
+    for name in filter(lambda name: scalable.get(name, True), given):
+        with pytest.raises(ValueError, match=f"Rescale {name}"):
+            model.fit(**given | {name: scale * given[name]})
+
+
+@each([cls() for cls in CORE], [BanachMultiTaskRegressor()])
+@pytest.mark.parametrize("scale", [1e-130, 1e130])
+def test_units_do_not_matter_within_that_range(model, scale):
+    if isinstance(model, BanachMultiTaskRegressor):  # Its limits are half as wide.
+        scale **= 0.5
+    X, y = data_for(model)
+    expected, unit = outputs(refit(model, X, y), X), 1 if takes_labels(model) else scale
+    actual = outputs(model.fit(scale * X, unit * y), scale * X)
+    assert_same(actual / unit, expected, 1e-2)
+
+
+@pytest.mark.parametrize("params", [{"degree": 2}, {"coef0": 0.5}])
+@pytest.mark.parametrize("cls", CORE)
+def test_polynomial_parameters_need_their_kernel(cls, params):
+    model = cls(**params)
+    with pytest.warns(UserWarning, match="no effect with kernel='auto'") as caught:
+        model.fit(*data_for(model))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_weak_penalty_on_unscaled_columns():
+    rng = np.random.default_rng(0)
+    prices, rooms = rng.lognormal(12, 0.5, 150), rng.integers(1, 6, 150)
+    X = np.column_stack([prices, rooms, rng.normal(2000, 20, 150), rng.random(150)])
+    y = X @ [0.5, 2e4, 100, 1e4] + rng.normal(0, 1e4, 150)
+    model = BanachRegressor(1, kernel="linear", loss="huber", p=3).fit(X, y)
+    assert_certified(model, X)
+    assert model.score(X, y) > 0.95
 
 
 @each(one_of_each())

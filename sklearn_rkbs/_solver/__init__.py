@@ -5,6 +5,7 @@ phi(t) = t^2. ``dual`` finds each of those by proximal Newton steps, each a
 Hilbert-space ``subproblem`` that ``working_sets`` and ``newton`` solve.
 """
 
+from sklearn_rkbs._solver.continuation import retry_if_stalled
 from sklearn_rkbs._solver.dual import fit_offsets, start_from
 from sklearn_rkbs._solver.interpolation import ConflictError, interpolate
 from sklearn_rkbs._solver.path import solve, solve_at_path_point
@@ -22,6 +23,7 @@ __all__ = [
     "Space",
     "fit_offsets",
     "interpolate",
+    "retry_if_stalled",
     "solve",
     "solve_at_path_point",
     "start_from",

@@ -1,6 +1,7 @@
 """The fit that the three estimators share."""
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -90,6 +91,7 @@ class BanachEstimator(
     verbose: int
 
     _default_gamma: ClassVar[str | None] = "scale"
+    _default_coef0: ClassVar[float] = 0.0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -190,9 +192,16 @@ class BanachEstimator(
             self.n_components,
             self.random_state,
         )
-        if choice.name == "auto" and self.gamma not in (None, self._default_gamma):
-            return replace(choice, kernel="rbf")
-        return choice
+        if choice.name != "auto":
+            return choice
+        for name, default in [("degree", 3), ("coef0", self._default_coef0)]:
+            if getattr(self, name) != default:
+                warnings.warn(
+                    f"{name} has no effect with kernel='auto'; it needs kernel='poly'.",
+                    stacklevel=6,
+                )
+        gamma_is_set = self.gamma not in (None, self._default_gamma)
+        return replace(choice, kernel="rbf") if gamma_is_set else choice
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Training:
         self._check_parameters()

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
+from sklearn_rkbs._checks import check_magnitude
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Vector,
@@ -62,9 +63,11 @@ def validate_training(
     y = gathered(y)
     if not (is_dask(X) or _on_device(X)):
         dtype = _dtype(X)
-        return validate_data(
+        X, y = validate_data(
             estimator, X, y, accept_sparse="csr", dtype=dtype, **options
         )
+        check_magnitude(X, "X")
+        return X, y
     y = validate_data(estimator, y=y, **options)
     X = validate_inputs(estimator, X, reset=True)
     check_consistent_length(range(X.shape[0]), y)

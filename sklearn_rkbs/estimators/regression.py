@@ -134,7 +134,7 @@ class BanachKernelRidge(_Regression):
     True
     """
 
-    _default_gamma = None
+    _default_gamma, _default_coef0 = None, 1
 
     def __init__(
         self,

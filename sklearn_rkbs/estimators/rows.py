@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sklearn_rkbs._checks import check_magnitude
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take, to_host
 from sklearn_rkbs._linalg.streams import Stream, select_rows
 from sklearn_rkbs.estimators.inputs import gathered
@@ -39,6 +40,7 @@ def check_weights(sample_weight: Any, n_samples: int) -> Vector:
         raise ValueError("sample_weight must not be negative.")
     if not weights.any():
         raise ValueError("Every sample weight is zero: at least one must be positive.")
+    check_magnitude(weights, "sample_weight")
     return weights
 
 
@@ -89,6 +91,8 @@ class TrainingRows:
         inputs = (np.diff(inputs[first], prepend=-1) > 0).cumsum() - 1
         shares = weights / merged[positions]
         X, y = select_rows(X, kept[first]), y[kept[first]]
+        for column in y.T:
+            check_magnitude(column, "y")
         return cls(X, y, merged, inputs, positions, shares, np.zeros(y.shape[1]))
 
     def pooled(self) -> "TrainingRows":

@@ -14,6 +14,7 @@ from sklearn_rkbs._solver import (
     Problem,
     Solution,
     interpolate,
+    retry_if_stalled,
     solve,
     solve_at_path_point,
     start_from,
@@ -24,7 +25,7 @@ from sklearn_rkbs.losses import (
     Loss,
     make_loss,
 )
-from sklearn_rkbs.regularizers import Regularizer
+from sklearn_rkbs.regularizers import Power, Regularizer
 from sklearn_rkbs.spaces.sample import Fit, Sample
 from sklearn_rkbs.spaces.sampled import SampledSpace
 
@@ -140,10 +141,17 @@ class Strength:
         start: Iterate | None = None,
     ) -> Solution:
         """Solve the problem at this strength."""
+        if not problem.scale < np.inf:
+            raise ValueError(
+                "The loss overflows float64 on this data. Rescale y or sample_weight."
+            )
         if self.value == 0:
             return interpolate(problem, options)
         method = solve_at_path_point if self.on_path else solve
-        return method(problem, regularizer, self.value, options, start)
+        solution = method(problem, regularizer, self.value, options, start)
+        if isinstance(regularizer, Power) and regularizer.exponent == 2:
+            return retry_if_stalled(problem, solution, options)
+        return solution
 
 
 def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:

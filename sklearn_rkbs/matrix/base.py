@@ -11,7 +11,7 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_rkbs._checks import check_number, check_shared_parameters
+from sklearn_rkbs._checks import check_magnitude, check_number, check_shared_parameters
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take
 from sklearn_rkbs._solver import Iterate, Options, Solution
 from sklearn_rkbs.estimators.progress import reported_fit
@@ -22,6 +22,9 @@ from sklearn_rkbs.matrix.validation import Task
 from sklearn_rkbs.measures.choice import MeasureChoice
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.storage import VersionedMixin
+
+#: The limit on inputs and on targets: the square of their product must stay finite.
+LARGEST = 1e70
 
 
 class MatrixEstimator(CallbackSupportMixin, VersionedMixin, ABC):
@@ -116,6 +119,8 @@ class KernelInputs(BaseEstimator):
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
         if reset and self._is_named("precomputed") and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be square, got {X.shape}.")
+        if reset:
+            check_magnitude(X, "X", LARGEST)
         return canonical(X)
 
     def _distinct(self, X: Array, labels: Vector, weights: Vector) -> TrainingRows:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._checks import check_choice, check_magnitude
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._solver import ConflictError, Iterate, Solution, start_from
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice
-from sklearn_rkbs.matrix.base import MatrixEstimator
+from sklearn_rkbs.matrix.base import LARGEST, MatrixEstimator
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
 from sklearn_rkbs.matrix.spectrum import SpectralSpace
 from sklearn_rkbs.matrix.validation import Task, held_out_folds, validate
@@ -30,6 +30,7 @@ class Cells:
     def __init__(
         self, rows: Indices, columns: Indices, y: Vector, weights: Vector, pooled: bool
     ) -> None:
+        check_magnitude(y[weights > 0], "y", LARGEST)
         merged = TrainingRows.merge(np.c_[rows, columns], y[:, None], weights)
         self.merged = merged.pooled() if pooled else merged
         self.rows, self.columns = np.ascontiguousarray(self.merged.X.T)
