@@ -6,7 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_breast_cancer, make_classification, make_friedman1
+from sklearn.datasets import (
+    load_breast_cancer,
+    load_diabetes,
+    make_classification,
+    make_friedman1,
+)
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.metrics.pairwise import rbf_kernel
@@ -197,7 +202,6 @@ def test_gross_outliers_barely_move_the_default_regressor(jump):
     X_test, truth = make_friedman1(500, random_state=1)
     clean = error(BanachRegressor().fit(X, y), X_test, truth)
     y[::20] += jump
-    # tol is relative to the objective, and the outliers are most of that.
     model = BanachRegressor().fit(X, y)
     assert error(model, X_test, truth) < 1.25 * clean
 
@@ -292,3 +296,12 @@ def test_node_count_follows_the_span_and_the_rows():
     assert Uniform(np.pi).node_count(np.array([500.0]), 100) == 4096
     with pytest.warns(UserWarning, match="tell apart"):
         Uniform(np.pi).node_count(np.array([1e5]), 100)
+
+
+@pytest.mark.parametrize("regularizer", ["log", np.sqrt])
+def test_a_nonconvex_regularizer_neither_interpolates_nor_vanishes(regularizer):
+    X, y = load_diabetes(return_X_y=True)
+    squared = BanachKernelRidge(gamma=9).fit(X[:200], y[:200])
+    other = BanachKernelRidge(gamma=9, regularizer=regularizer).fit(X[:200], y[:200])
+    assert squared.norm_ / 2 <= other.norm_ <= 2 * squared.norm_
+    assert other.score(X[200:], y[200:]) > 0.4

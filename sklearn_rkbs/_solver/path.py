@@ -52,8 +52,7 @@ def solve_at_path_point(
 ) -> Solution:
     """Solve with the alpha at which the path's point at ``strength`` is stationary.
 
-    Every convex phi then gives that same point. For any other, alpha is raised until
-    the global minimiser has at most twice its norm.
+    Every convex phi then gives that same point. Any other gives one near it.
     """
     if isinstance(regularizer, Power) and regularizer.exponent == 2:
         return dual.minimize(problem, strength, options, start)
@@ -64,11 +63,23 @@ def solve_at_path_point(
     alpha = slope / growth if slope > 0 and 0 < growth < math.inf else strength
     search = _Search(problem, regularizer, alpha, options)
     search.add(first)
-    solution = search.run(None)
-    # A phi that is not convex may prefer a far larger norm, which would overfit.
-    while solution.point.norm > 2 * first.point.norm > 0 and search.alpha < 1e6 * alpha:
-        search.reweigh(1.5 * search.alpha)
-        solution = search.run(None)
+    return search.run(None) if regularizer.convex else _near(search, first.point.norm)
+
+
+def _near(search: "_Search", norm: float) -> Solution:
+    """Return the minimiser for an alpha that puts it within a factor 2 of a norm.
+
+    Under a phi that is not convex the minimiser may jump from f = 0 straight to an f
+    that fits the noise. The search is then confined to norms up to the one wanted.
+    """
+    alpha, solution = search.alpha, search.run(None)
+    while solution.point.norm > 2 * norm > 0 and search.alpha < 1e6 * alpha:
+        solution = search.reweighed(1.5 * search.alpha)
+    if not norm / 2 <= solution.point.norm <= 2 * norm:
+        search.confine(norm)
+        solution = search.reweighed(alpha)
+        while solution.point.norm < norm / 2 and search.alpha > 1e-6 * alpha:
+            solution = search.reweighed(search.alpha / 2)
     return solution
 
 
@@ -114,12 +125,18 @@ class _Search:
             self.errors[strength] = solution.gap * (solution.status == "converged")
             self._offer(solution.point, solution.point.norm)
 
-    def reweigh(self, alpha: float) -> None:
-        """Change alpha. The points and their lines do not depend on it."""
+    def confine(self, norm: float) -> None:
+        """Leave out the functions of larger norm."""
+        self.reach = norm
+        self.path = [point for point in self.path if point.norm <= norm]
+
+    def reweighed(self, alpha: float) -> Solution:
+        """Search with another alpha. The points and their lines do not depend on it."""
         self.alpha, self.care = alpha, 0.2
         self.best, self.objective = self.zero, self._objective(self.zero, 0.0)
         for point in self.path:
             self._offer(point, point.norm)
+        return self.run(None)
 
     def run(self, start: Iterate | None) -> Solution:
         if start is not None and start.norm > 0:
@@ -184,7 +201,8 @@ class _Search:
         self.add(solution)
         end = _PATH_END if solution.status == "converged" else _PATH_END**0.5
         if not self.regularizer.convex and strength < end * self.first_strength:
-            self.reach = max((point.norm for point in self.path), default=0.0)
+            farthest = max((point.norm for point in self.path), default=0.0)
+            self.reach = min(self.reach, farthest)
         return solution.status == "converged"
 
     def _add_line(self, point: Iterate) -> tuple[float, float]:
@@ -215,7 +233,8 @@ class _Search:
         return self.problem.loss.value(z) + penalty
 
     def _offer(self, point: Iterate, norm: float) -> None:
-        if (objective := self._objective(point, norm)) < self.objective:
+        objective = self._objective(point, norm)
+        if objective < self.objective and norm <= self.reach:
             self.best, self.objective = point, objective
 
     def _too_rough(self, norm: float) -> float | None:

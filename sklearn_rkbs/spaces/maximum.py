@@ -12,6 +12,7 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.spaces.weighting import Bend, Weighting
 
 _FRACTION_TO_BOUNDARY = 0.95
+_LEAST_JOINING = 64
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,32 @@ class Multipliers(Weighting):
         level = squares.max() + 0.3 * gap
         slack = level - squares
         eta = np.maximum(self.eta, 0.1 * gap / np.count_nonzero(self.eta) / slack)
-        return 1.0, _Interior.around(eta, slack, level, 0.3, may_drop=True)
+        eta = eta * self._working_set(slack)
+        return 1.0, _Interior.around(eta / eta.sum(), slack, level, 0.3, may_drop=True)
+
+    def _working_set(self, slack: Vector) -> Vector:
+        """Mark the components in use and the tightest others, or all if that is many."""
+        chosen = (self.eta > 0) & (not self.eta.all())
+        count = int(chosen.sum())
+        more = max(count // 2, _LEAST_JOINING)
+        if len(slack) <= 2 * (count + more):
+            return np.ones_like(chosen)
+        return chosen | _least_outside(slack, chosen, more)
+
+
+def _least_outside(scores: Vector, inside: Vector, count: int) -> Vector:
+    """Mark the entries of least score among those that are not inside."""
+    marked = np.zeros_like(inside)
+    marked[np.argsort(np.where(inside, np.inf, scores))[:count]] = True
+    return marked & ~inside
 
 
 @dataclass(frozen=True)
 class _Interior(Multipliers):
-    """Components that are clearly slack are dropped, which makes the steps cheap.
+    """Steps on a working set, the components with eta_k > 0, which makes them cheap.
 
-    If that ever lets a step run into them, they all come back for good.
+    Those that are clearly slack leave it. If a step runs into one outside, the set
+    doubles, and from then on only grows.
     """
 
     #: Tends to level - r_k^2.
@@ -100,7 +119,8 @@ class _Interior(Multipliers):
         slack = np.where(kept, slack, np.maximum(slack, true_slack))
         blocked = outside > max(inside, _FRACTION_TO_BOUNDARY)
         if blocked:
-            eta = np.where(kept, eta, eta @ slack / kept.sum() / slack)
+            joining = _least_outside(-falls, kept, max(kept.sum(), _LEAST_JOINING))
+            eta = np.where(joining, eta @ slack / kept.sum() / slack, eta)
         centring = max((1 - t) ** 2, 0.1)
         return t, self.around(
             eta, slack, level, centring, self.may_drop and not blocked
