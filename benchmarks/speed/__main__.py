@@ -1,0 +1,28 @@
+import argparse
+
+from benchmarks.speed import kernel_machines, machine, optimisers, searches, small_jobs
+
+SECTIONS = {
+    function.__name__: function
+    for function in [
+        kernel_machines.magic,
+        kernel_machines.support_vector_machines,
+        kernel_machines.kernel_ridge,
+        kernel_machines.nodes_on_many_rows,
+        optimisers.cvxpy,
+        optimisers.lbfgs,
+        optimisers.skglm,
+        searches.cv_estimators,
+        searches.parallel_search,
+        small_jobs.two_hundred_rows,
+        small_jobs.start_up,
+        small_jobs.neighbours,
+        machine.shares_of_the_machine,
+        kernel_machines.growth,
+    ]
+}
+
+parser = argparse.ArgumentParser(description="Time our fits beside their peers.")
+parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
+for name in parser.parse_args().sections or SECTIONS:
+    SECTIONS[name]()

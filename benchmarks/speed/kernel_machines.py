@@ -1,0 +1,133 @@
+"""Against SVC, SVR, KernelRidge and scikit-learn-intelex, with the RBF kernel.
+
+Each fit certifies a gap of 1e-4, so no peer's objective can be better by more.
+"""
+
+from functools import partial
+
+import numpy as np
+from sklearn import svm
+from sklearn.kernel_ridge import KernelRidge
+
+from benchmarks import tables
+from benchmarks.speed.timing import Comparison, standardised, timed
+from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
+
+#: Tables, most rows, and values of C. The solver was tuned on the first list only.
+TUNED = [
+    ("magic", None, (1, 30)),
+    ("letter", None, (1, 30)),
+    ("spambase", None, (1, 30)),
+    ("phoneme", None, (1, 30)),
+    ("ccpp", None, (1, 30)),
+    ("compactiv", None, (1, 30)),
+]
+SET_ASIDE = [
+    ("ring", None, (1, 30)),
+    ("optdigits", None, (1, 30)),
+    ("splice", None, (1, 30)),
+    ("winequality_white", None, (1, 30)),
+    ("diamonds", 50_000, (1,)),
+]
+
+
+def machines(name, C, module=svm):
+    """Return our estimator and the peer's for a table."""
+    if tables.is_regression(name):
+        return BanachRegressor(C=C, kernel="rbf", epsilon=0.1), module.SVR(C=C)
+    return BanachSVC(C=C, kernel="rbf"), module.SVC(C=C)
+
+
+def support_vector_machines():
+    from sklearnex import svm as intel
+
+    fit = Comparison("SVC and SVR fit", 5)
+    accelerated = Comparison("scikit-learn-intelex fit", 2)
+    predict = Comparison("SVC and SVR predict", 10)
+    for name in ("phoneme", "ccpp"):
+        for model in machines(name, 1, intel):
+            model.fit(*standardised(name, 3000))
+    for name, rows, strengths in TUNED + SET_ASIDE:
+        X, y = standardised(name, rows)
+        for C in strengths:
+            ours, peer = machines(name, C)
+            case = f"{name} {X.shape} C={C}"
+            seconds = timed(partial(ours.fit, X, y))[0]
+            fit.add(case, seconds, timed(partial(peer.fit, X, y))[0])
+            other = machines(name, C, intel)[1]
+            accelerated.add(case, seconds, timed(partial(other.fit, X, y))[0])
+        method = "predict" if tables.is_regression(name) else "decision_function"
+        times = [timed(partial(getattr(m, method), X[:5000]))[0] for m in (ours, peer)]
+        predict.add(f"{name} {method}", *times)
+    for comparison in (fit, accelerated, predict):
+        comparison.close()
+
+
+def kernel_ridge():
+    comparison = Comparison("KernelRidge fit", 3)
+    for name, rows in [
+        ("ccpp", None),
+        ("compactiv", 4000),
+        ("puma32h", None),
+        ("winequality_white", None),
+        ("diamonds", 12_000),
+    ]:
+        X, y = standardised(name, rows)
+        for alpha in (1.0, 0.01):
+            ours = BanachKernelRidge(alpha, kernel="rbf", fit_intercept=False)
+            peer = KernelRidge(alpha, kernel="rbf")
+            times = [timed(partial(model.fit, X, y))[0] for model in (ours, peer)]
+            comparison.add(f"{name} {X.shape} alpha={alpha}", *times)
+    comparison.close()
+
+
+def nodes_on_many_rows():
+    comparison = Comparison("p = 1.5 against SVC", 1)
+    for name in ("magic", "letter"):
+        X, y = standardised(name)
+        y = y % 2
+        ours, peer = machines(name, 1)
+        ours.set_params(p=1.5)
+        times = [
+            timed(partial(model.fit, X[:-3000], y[:-3000]))[0] for model in (ours, peer)
+        ]
+        errors = [1 - model.score(X[-3000:], y[-3000:]) for model in (ours, peer)]
+        comparison.add(f"{name}, two classes, errors {np.round(errors, 4)}", *times)
+    comparison.close()
+
+
+def magic():
+    """All 19,020 rows of the MAGIC gamma telescope table."""
+    X, y = standardised("magic")
+    BanachSVC(C=1, kernel="rbf").fit(X[:3000], y[:3000])
+    for model in (
+        svm.SVC(C=1),
+        BanachSVC(C=1, kernel="rbf", p=2),
+        BanachSVC(C=1, kernel="rbf", p=1.5),
+    ):
+        seconds = timed(partial(model.fit, X, y))[0]
+        print(f"{model}: {seconds:.2f} s, training accuracy {model.score(X, y):.4f}")
+
+
+def growth(path="doc/_static/fit_time.png"):
+    """Plot the time of a fit against the rows."""
+    import matplotlib.pyplot as plt
+    from sklearnex import svm as intel
+
+    sizes = [200, 500, 1000, 2000, 4000, 8000, 16000]
+    figure, axes = plt.subplots(1, 2, figsize=(8, 3.2), sharey=True, layout="tight")
+    for axis, name in zip(axes, ("magic", "diamonds"), strict=True):
+        ours, peer = machines(name, 1)
+        for label, model in [
+            (type(peer).__name__, peer),
+            ("scikit-learn-intelex", machines(name, 1, intel)[1]),
+            (type(ours).__name__, ours),
+        ]:
+            times = [
+                timed(partial(model.fit, *standardised(name, n)), 0.2)[0] for n in sizes
+            ]
+            axis.loglog(sizes, times, "o-", label=label)
+        axis.set(title=name, xlabel="rows")
+        axis.legend()
+    axes[0].set_ylabel("seconds to fit")
+    figure.savefig(path, dpi=90)
