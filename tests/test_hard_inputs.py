@@ -202,6 +202,14 @@ def test_constant_targets_and_one_row(model, value):
         assert_allclose(model.fit(X[:1], [value]).predict(X), value)
 
 
+@each(REGRESSORS, MATRIX[:2], MATRIX[3:])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_targets_that_are_zero_but_for_one(model, fit_intercept):
+    X, _ = data_for(model)
+    model.set_params(fit_intercept=fit_intercept).fit(X, 1e4 * (np.arange(30) == 0))
+    assert_certified(model, X)
+
+
 @each(CLASSIFIERS[:2], SEARCHING[2:], [BanachMetricLearner()])
 @pytest.mark.parametrize("n", [1, 30])
 def test_one_class_is_refused(model, n):

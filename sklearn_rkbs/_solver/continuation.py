@@ -41,6 +41,8 @@ def retry_if_stalled(problem: Problem, best: Solution, options: Options) -> Solu
         if found.status == "stopped" or n_iter == options.max_iter:
             short = found.status if found.status == "stopped" else "max_iter"
             break
+        if found.gap > best.objective:  # From here on, rounding decides.
+            break
     gap = max(best.objective - bound, 0.0)
     converged = gap <= problem.allowed_gap(options.tol, max(bound, 0.0))
     status = "converged" if converged else short

@@ -23,6 +23,8 @@ from sklearn_rkbs.losses import Loss
 
 _MOST_STEPS = 1000
 _PATIENCE = 10
+# A solve also ends once this many steps have not taken a tenth off its gap.
+_LAP = 100
 _MOST_ROUNDINGS = 6
 
 
@@ -117,6 +119,7 @@ def minimize(
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
     single, forcing, n_iter, misses = True, 0.01, 0, 0
     short: Status = "stalled"
+    lap_gap = records.gap
     while n_iter < most_steps and records.idle < _PATIENCE:
         # A few more steps are worth taking for exact zeros.
         if records.converged and not 0 < misses < _MOST_ROUNDINGS:
@@ -135,6 +138,10 @@ def minimize(
         if options.report and options.report(records.best.objective, records.gap):
             short = "stopped"
             break
+        if n_iter % _LAP == 0:
+            if records.gap > 0.9 * lap_gap:
+                break
+            lap_gap = records.gap
     short = "max_iter" if n_iter == options.max_iter else short
     status = "converged" if records.converged else short
     best, gap = records.best, records.gap

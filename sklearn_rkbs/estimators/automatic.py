@@ -164,7 +164,10 @@ class Automatic:
         """Return a column at unit size, and its scale. A robust loss skips outliers."""
         weights = trial.part.weights
         center = quantile(y, weights, 0.5) if self.fit_intercept else 0.0
-        y = trial.spectrum.repair(y - center)[0] if is_robust(self.loss) else y - center
+        y = y - center
+        repaired = trial.spectrum.repair(y)[0] if is_robust(self.loss) else y
+        # Where all but a few targets are equal, those few are the only scale there is.
+        y = repaired if np.abs(repaired).max() > 1e-100 * np.abs(y).max() else y
         scale = root_mean_square(y, weights) or abs(center) or 1.0
         return y / scale, scale
 
