@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
@@ -147,11 +148,7 @@ class _Search:
             hopeful = self.best.norm == 0 and norm > 0 and visits < 12
             if self.gap <= (1e-13 * self.problem.scale if hopeful else self._allowed):
                 break
-            strength = (
-                self._too_rough(norm)
-                or (not idle and self._secant())
-                or self._between_lines(norm)
-            )
+            strength = self._next_strength(norm)
             if self.stopped or self._steps_left == 0 or not 1e-250 < strength < 1e250:
                 break
             nearest = min(
@@ -166,7 +163,7 @@ class _Search:
             failures += not reached and self.gap > 0.9 * before
             if idle > _PATIENCE or failures > _MOST_FAILURES:
                 break
-            if idle and self.gap < 1e3 * self._allowed:
+            if idle and self.gap < max(1e3 * self._allowed, 1e-3 * self.objective):
                 self.care *= 0.3  # The points' own errors may be what is left.
         short: Status = "stopped" if self.stopped else "stalled"
         short = "max_iter" if self._steps_left == 0 else short
@@ -193,7 +190,9 @@ class _Search:
         def allowed(objective: float) -> float:
             estimate = max(self.bound, min(objective, self.objective) / 4)
             final = self.care * self.problem.allowed_gap(self.options.tol, estimate)
-            rough = min(_ROUGHNESS, self.care) * min(self.gap, objective)
+            # At a kink, a point's error in norm is the square root of its gap.
+            share = min(_ROUGHNESS, self.care, self.gap / (self.objective or 1))
+            rough = share * min(self.gap, objective)
             return min(max(final, roughly * rough), max(rough, 1e-3 * final))
 
         inner = Options(self.options.tol, self._steps_left)
@@ -237,35 +236,30 @@ class _Search:
         if objective < self.objective and norm <= self.reach:
             self.best, self.objective = point, objective
 
-    def _too_rough(self, norm: float) -> float | None:
-        """Return the strength of the point nearest a norm, if its error now matters."""
+    def _next_strength(self, norm: float) -> float:
         if not self.path:
-            return None
-        strength = self._nearest(norm).strength
-        return strength if self.errors[strength] > self.care * self.gap else None
+            return self.first_strength / _STRIDE ** (len(self.lines) - 2)
+        nearest = self._nearest(norm).strength
+        if self.errors[nearest] > self.care * self.gap:  # Its error now matters.
+            return nearest
+        return (
+            self._balancing() if self.regularizer.convex else self._between_lines(norm)
+        )
 
     def _nearest(self, norm: float) -> Iterate:
         return min(self.path, key=lambda point: abs(point.norm - norm))
 
-    def _secant(self) -> float | None:
-        """Return the strength at which a convex phi should balance the loss."""
-        if not (self.regularizer.convex and self.path):
-            return None
-        x = [math.log(point.strength) for point in self.path[-2:]]
+    def _balancing(self) -> float:
+        """Return a strength nearer to where a convex phi balances the loss."""
+        x = np.log([point.strength for point in self.path])
         y = [
             self.regularizer.imbalance(point.norm, _slope(point), self.alpha)
-            for point in self.path[-2:]
+            for point in self.path
         ]
-        rate = (y[-1] - y[0]) / (x[-1] - x[0]) if x[-1] != x[0] else 1.0
-        if not rate > 0 or y[-1] == 0:
-            return None
-        step = min(max(y[-1] / rate, -math.log(_STRIDE)), math.log(_STRIDE))
-        return math.exp(x[-1] - step)
+        return math.exp(_next_root(x, np.array(y)))
 
     def _between_lines(self, norm: float) -> float:
         """Return a strength whose line should raise the bound at this norm."""
-        if not self.path:
-            return self.first_strength / _STRIDE ** (len(self.lines) - 2)
         heights, slopes, strengths = np.array(self.lines).T
         high, low = (
             strengths[np.argmax(heights - slopes * norm * side)]
@@ -290,3 +284,18 @@ class _Search:
         known = np.log(np.sort(strengths[(low <= strengths) & (strengths <= high)]))
         widest = np.diff(known).argmax()
         return math.exp(known[widest : widest + 2].mean())
+
+
+def _next_root(x: Vector, y: Vector) -> float:
+    """Return where to look next for the root of a noisy, nondecreasing function."""
+    low, high = x[y < 0].max(initial=-math.inf), x[y >= 0].min(initial=math.inf)
+    rate = (y[-1] - y[-2]) / (x[-1] - x[-2]) if len(x) > 1 and x[-1] != x[-2] else 1.0
+    step = -y[-1] / rate if rate > 0 else math.copysign(math.inf, -y[-1])
+    quick = len(x) < 3 or abs(y[-1]) < 0.7 * np.abs(y[:-2]).min()
+    if math.isfinite(low + high):
+        inside = min(low, high) < x[-1] + step < max(low, high)
+        return float(x[-1] + step if quick and inside else (low + high) / 2)
+    # Overshoot a little, to get a bracket; and on a plateau, ever more.
+    length = 1.1 * abs(step) + 1e-12 if quick else 4 * abs(x[-1] - x[-2])
+    length = min(length, math.log(_STRIDE))
+    return float(high - length if math.isfinite(high) else low + length)

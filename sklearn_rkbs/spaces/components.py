@@ -90,21 +90,24 @@ class BandComponents(Components):
             return np.zeros((len(self.bands), self.size))
         if self._stack is not None:
             return self._stack @ a
-        return np.array(
+        lifted = np.array(
             [
                 kernel.product(Z, take(Z, support), a[support])
                 for kernel, Z in self.bands
             ]
         )
+        for k in np.flatnonzero(
+            lifted @ a < 0
+        ):  # Rows that ``check_definite`` skipped.
+            kernel, Z = self.bands[k]
+            row = take(Z, support[:8])
+            noise = 1e-4 * np.abs(to_host(kernel.block(row, row))).max() * (a @ a)
+            if not kernel.definite and lifted[k] @ a < -noise:
+                raise IndefiniteKernelError
+        return lifted
 
     def squares(self, a: Vector, lifted: Vector) -> Vector:
-        squares = lifted @ a
-        if squares.min() < 0:
-            for k, (kernel, _) in enumerate(self.bands):
-                rounding = 1e-4 * np.abs(lifted[k] * a).sum()
-                if not kernel.definite and squares[k] < -rounding:
-                    raise IndefiniteKernelError
-        return np.maximum(squares, 0)
+        return np.maximum(lifted @ a, 0)
 
     def values(self, lifted: Vector, eta: Vector) -> Vector:
         return eta @ lifted

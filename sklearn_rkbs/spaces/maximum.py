@@ -51,7 +51,7 @@ class Multipliers(Weighting):
         return 1.0, _Interior.around(eta / eta.sum(), slack, level, 0.3, may_drop=True)
 
     def _working_set(self, slack: Vector) -> Vector:
-        """Mark the components in use and the tightest others, or all if that is many."""
+        """Mark the components in use and the tightest others; all, if that is many."""
         chosen = (self.eta > 0) & (not self.eta.all())
         count = int(chosen.sum())
         more = max(count // 2, _LEAST_JOINING)
