@@ -122,7 +122,7 @@ def test_search_on_a_dask_array():
 def test_rows_stay_on_the_workers(client, monkeypatch):
     from sklearn_rkbs._linalg import cluster
 
-    data, targets = make_friedman1(6000, 20, random_state=0)
+    data, targets = make_friedman1(24_000, 20, random_state=0)
     compute, sizes = cluster._compute, []
 
     def spy(tasks):
@@ -131,10 +131,11 @@ def test_rows_stay_on_the_workers(client, monkeypatch):
         return results
 
     monkeypatch.setattr(cluster, "_compute", spy)
-    model = BanachRegressor(0.1, loss="huber", epsilon=2.0, **NODES)
+    model = BanachRegressor(0.1, loss="squared_error", **NODES)
     local = clone(model).fit(data, targets)
-    model.fit(client.persist(da.from_array(data, chunks=(1500, 20))), targets)
-    assert 0 < max(sizes) <= len(data)
+    model.fit(client.persist(da.from_array(data, chunks=(12_000, 20))), targets)
+    # One sample of 4,096 rows, for the importances; else at most a number a row.
+    assert [size for size in sizes if size > len(data)] == [4096 * 20]
     assert_allclose(model.objective_, local.objective_, rtol=model.tol)
     assert pickle.loads(pickle.dumps(model)).support_vectors_.size == 0
 
