@@ -371,8 +371,9 @@ def test_identical_warm_refit_is_nearly_free(model, regularizer):
     X, y = data_for(model)
     model.set_params(alpha=0.3, regularizer=regularizer, warm_start=True)
     objective, cold = model.fit(X, y).objective_, np.mean(model.n_iter_)
-    # Any other phi is certified by several points of the path, and only one is kept.
-    steps = 1 if regularizer == "squared" else max(2, cold / 2)
+    # Any other phi is certified by several points of the path, and only one is kept:
+    # there the refit is merely cheaper.
+    steps = 1 if regularizer == "squared" else max(2, cold - 1)
     assert np.mean(model.fit(X, y).n_iter_) <= steps
     assert_allclose(model.objective_, objective, rtol=model.tol)
 

@@ -23,7 +23,7 @@ from sklearn_rkbs.measures import Matern
 from sklearn_rkbs.regularizers import Ivanov, Power
 
 # Set RKBS_EXAMPLES to search further.
-EXAMPLES = int(os.environ.get("RKBS_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("RKBS_EXAMPLES", "100"))
 REFUSALS = re.compile(
     "Cannot interpolate|alpha=0 means interpolation|2 classes must|needs two classes"
 )
