@@ -157,7 +157,7 @@ class _Search:
                 default=None,
             )
             before = self.gap
-            reached = self._visit(strength, nearest, roughly=True)
+            reached = self._visit(strength, nearest, roughly=self.regularizer.convex)
             norm = self._raise_bound()
             idle = idle + 1 if self.gap > 0.7 * before else 0
             failures += not reached and self.gap > 0.9 * before
@@ -193,7 +193,9 @@ class _Search:
             # At a kink, a point's error in norm is the square root of its gap.
             share = min(_ROUGHNESS, self.care, self.gap / (self.objective or 1))
             rough = share * min(self.gap, objective)
-            return min(max(final, roughly * rough), max(rough, 1e-3 * final))
+            if self.best.norm == 0 and rough < final:  # It takes more to beat f = 0.
+                return max(rough, 1e-3 * final)
+            return max(final, roughly * rough)
 
         inner = Options(self.options.tol, self._steps_left)
         solution = dual.minimize(self.problem, strength, inner, start, allowed)
@@ -239,24 +241,28 @@ class _Search:
     def _next_strength(self, norm: float) -> float:
         if not self.path:
             return self.first_strength / _STRIDE ** (len(self.lines) - 2)
+        if not self.regularizer.convex:
+            return self._between_lines(norm)
         nearest = self._nearest(norm).strength
-        if self.errors[nearest] > self.care * self.gap:  # Its error now matters.
-            return nearest
-        return (
-            self._balancing() if self.regularizer.convex else self._between_lines(norm)
-        )
+        too_rough = self.errors[nearest] > self.care * self.gap
+        return nearest if too_rough else self._balancing()
 
     def _nearest(self, norm: float) -> Iterate:
         return min(self.path, key=lambda point: abs(point.norm - norm))
 
     def _balancing(self) -> float:
         """Return a strength nearer to where a convex phi balances the loss."""
-        x = np.log([point.strength for point in self.path])
-        y = [
-            self.regularizer.imbalance(point.norm, _slope(point), self.alpha)
-            for point in self.path
-        ]
-        return math.exp(_next_root(x, np.array(y)))
+        x, y = [], []
+        for point in self.path:
+            imbalance = self.regularizer.imbalance(
+                point.norm, _slope(point), self.alpha
+            )
+            # An older point whose error could flip its sign would spoil the bracket.
+            noise = (self.errors[point.strength] / point.strength) ** 0.5 / point.norm
+            if abs(imbalance) > noise or point is self.path[-1]:
+                x.append(math.log(point.strength))
+                y.append(imbalance)
+        return math.exp(_next_root(np.array(x), np.array(y)))
 
     def _between_lines(self, norm: float) -> float:
         """Return a strength whose line should raise the bound at this norm."""
