@@ -244,7 +244,7 @@ class _Search:
         if not self.regularizer.convex:
             return self._between_lines(norm)
         nearest = self._nearest(norm).strength
-        too_rough = self.errors[nearest] > self.care * self.gap
+        too_rough = self.errors[nearest] > max(self.care, _ROUGHNESS) * self.gap
         return nearest if too_rough else self._balancing()
 
     def _nearest(self, norm: float) -> Iterate:
