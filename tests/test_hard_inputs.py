@@ -370,11 +370,8 @@ def test_warm_start_after_any_change(model):
 def test_identical_warm_refit_is_nearly_free(model, regularizer):
     X, y = data_for(model)
     model.set_params(alpha=0.3, regularizer=regularizer, warm_start=True)
-    objective, cold = model.fit(X, y).objective_, np.mean(model.n_iter_)
-    # Any other phi is certified by several points of the path, and only one is kept:
-    # there the refit is merely cheaper.
-    steps = 1 if regularizer == "squared" else max(2, cold - 1)
-    assert np.mean(model.fit(X, y).n_iter_) <= steps
+    objective = model.fit(X, y).objective_
+    assert np.mean(model.fit(X, y).n_iter_) <= 1
     assert_allclose(model.objective_, objective, rtol=model.tol)
 
 

@@ -21,6 +21,7 @@ _DEVICE_ENTRIES = 2**27
 
 # Held by the one loop that has the threads. Nested and concurrent loops run serially.
 _threads_taken = threading.Lock()
+_local = threading.local()
 
 
 @functools.cache
@@ -55,26 +56,35 @@ def spans(size: int, step: int) -> list[slice]:
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
+@contextmanager
+def block_threads() -> Iterator[None]:
+    """Hand BLAS's threads to ``map_blocks``. Idle BLAS threads would spin beside it.
+
+    The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
+    ``threadpool_limits``, ``OMP_NUM_THREADS``) caps the block loops too.
+    """
+    threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
+    if threads == 1 or not _threads_taken.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            _local.map = pool.map
+            yield
+    finally:
+        _local.map = map
+        _threads_taken.release()
+
+
 def map_blocks(
     function: Callable[[slice], T], blocks: list[slice], threaded: bool = True
 ) -> Iterator[T]:
-    """Yield ``function(block)`` for each block, in order.
-
-    The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
-    ``threadpool_limits``, ``OMP_NUM_THREADS``) caps these loops too.
-    """
-    if not threaded or len(blocks) < 2 or not _threads_taken.acquire(blocking=False):
+    """Yield ``function(block)`` for each block, in order."""
+    if not threaded or len(blocks) < 2:
         yield from map(function, blocks)
         return
-    try:
-        threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
-        if threads == 1:
-            yield from map(function, blocks)
-            return
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(function, blocks)
-    finally:
-        _threads_taken.release()
+    with block_threads():
+        yield from getattr(_local, "map", map)(function, blocks)
 
 
 def for_blocks(

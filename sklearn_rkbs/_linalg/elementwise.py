@@ -54,7 +54,7 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
 
 def _plain(array: Array) -> Array:
     """Return a C-ordered, writable array: any other kind would compile again."""
-    return np.require(array, requirements="CWE")
+    return np.require(array, requirements=["C", "W", "E"])
 
 
 def decayed_product(

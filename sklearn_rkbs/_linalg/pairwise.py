@@ -1,6 +1,6 @@
 """Kernel matrices and their products with vectors, tile by tile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -33,7 +33,7 @@ class Pairwise(Protocol):
 
 
 def _threaded(A: Array, B: Array) -> bool:
-    return on_host(A) and A.shape[0] * B.shape[0] * max(A.shape[1], 16) > 2**25
+    return on_host(A) and A.shape[0] * B.shape[0] * max(A.shape[1], 16) > 2**24
 
 
 def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
@@ -45,7 +45,7 @@ def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
     return spans(A.shape[0], entries // columns), spans(B.shape[0], columns)
 
 
-def kernel_matrix(terms: list[Term]) -> Array:
+def kernel_matrix(terms: Sequence[Term]) -> Array:
     """Return the weighted sum of kernel matrices, where the rows are."""
     _, _, first, second = terms[0]
     row_spans, column_spans = _tiles(first, second)

@@ -104,6 +104,7 @@ class _Search:
         self.care = 0.2
         #: The height, slope and strength of each line; the first is loss >= 0.
         self.lines, self.reach = [(0.0, 0.0, 0.0)], math.inf
+        self.duals = [np.zeros(len(problem.loss.targets))]
         self.best = self.zero = dual.fit_offsets(problem)
         self.objective, self.bound = self._objective(self.best, 0.0), 0.0
         height, slope = self._add_line(self.best)
@@ -118,7 +119,12 @@ class _Search:
         """Use a point of the path for both bounds."""
         self.n_iter += solution.n_iter
         self.stopped |= solution.status == "stopped"
-        self._add_line(solution.witness or solution.point)
+        witness, phi = solution.witness or solution.point, self.regularizer
+        slope = self._add_line(witness)[1]
+        # A line steeper than phi bounds little. Shrinking a keeps it feasible.
+        growth = self.alpha * phi.derivative(solution.point.norm) if phi.convex else 0.0
+        if 0 < growth < slope:
+            self._add_line(witness, growth / slope)
         if solution.point.norm > 0:
             strength = solution.point.strength
             self.path = [point for point in self.path if point.strength != strength]
@@ -141,7 +147,7 @@ class _Search:
 
     def run(self, start: Iterate | None) -> Solution:
         if start is not None and start.norm > 0:
-            self._visit(start.strength, start, roughly=False)
+            self._resume(start)
         norm, idle, failures = self._raise_bound(), 0, 0
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
@@ -156,21 +162,49 @@ class _Search:
                 key=lambda point: abs(math.log(point.strength / strength)),
                 default=None,
             )
-            before = self.gap
+            before, steps = self.gap, self.n_iter
             reached = self._visit(strength, nearest, roughly=self.regularizer.convex)
             norm = self._raise_bound()
             idle = idle + 1 if self.gap > 0.7 * before else 0
             failures += not reached and self.gap > 0.9 * before
             if idle > _PATIENCE or failures > _MOST_FAILURES:
                 break
-            if idle and self.gap < max(1e3 * self._allowed, 1e-3 * self.objective):
+            close = self.gap < max(1e3 * self._allowed, 1e-3 * self.objective)
+            if idle and (close or steps == self.n_iter):
                 self.care *= 0.3  # The points' own errors may be what is left.
         short: Status = "stopped" if self.stopped else "stalled"
         short = "max_iter" if self._steps_left == 0 else short
         status = "converged" if self.gap <= self._allowed else short
-        return Solution(
-            self.alpha, self.objective, self.gap, self.n_iter, status, self.best
-        )
+        best = replace(self.best, proof=self._proof(norm))
+        return Solution(self.alpha, self.objective, self.gap, self.n_iter, status, best)
+
+    def _resume(self, start: Iterate) -> None:
+        """Take up an earlier result, which for the same problem needs no more steps."""
+        if start.proof is not None:
+            proof = dual.start_from(
+                self.problem, start.proof, start.offsets, start.strength
+            )
+            self._add_line(proof)
+            self._offer(start, start.norm)
+            self._raise_bound()
+        if self.gap > self._allowed:
+            self._visit(start.strength, replace(start, proof=None), roughly=False)
+
+    def _proof(self, norm: float) -> Vector | None:
+        """Return one dual vector whose line bounds a convex phi as well as all do."""
+        if not self.regularizer.convex:
+            return None
+        left, right = self._lines_at(norm)
+        steep, flat = self.lines[left][1], self.lines[right][1]
+        growth = self.alpha * self.regularizer.derivative(norm)
+        share = min(max((growth - flat) / (steep - flat), 0), 1) if steep > flat else 1
+        return share * self.duals[left] + (1 - share) * self.duals[right]
+
+    def _lines_at(self, norm: float) -> list[int]:
+        """Return which line gives the bound just below this norm, and just above."""
+        heights, slopes, _ = np.array(self.lines).T
+        sides = (1 - 1e-9, 1 + 1e-9)
+        return [int(np.argmax(heights - slopes * norm * side)) for side in sides]
 
     @property
     def _allowed(self) -> float:
@@ -206,9 +240,11 @@ class _Search:
             self.reach = min(self.reach, farthest)
         return solution.status == "converged"
 
-    def _add_line(self, point: Iterate) -> tuple[float, float]:
-        height, slope = -self.problem.loss.conjugate(point.a), point.element.dual_norm
+    def _add_line(self, point: Iterate, share: float = 1.0) -> tuple[float, float]:
+        height = -self.problem.loss.conjugate(share * point.a)
+        slope = share * point.element.dual_norm
         self.lines.append((height, slope, point.strength))
+        self.duals.append(share * point.a)
         return height, slope
 
     def _raise_bound(self) -> float:
@@ -266,11 +302,8 @@ class _Search:
 
     def _between_lines(self, norm: float) -> float:
         """Return a strength whose line should raise the bound at this norm."""
-        heights, slopes, strengths = np.array(self.lines).T
-        high, low = (
-            strengths[np.argmax(heights - slopes * norm * side)]
-            for side in (1 - 1e-9, 1 + 1e-9)
-        )
+        strengths = np.array(self.lines)[:, 2]
+        high, low = strengths[self._lines_at(norm)]
         if high == low:  # Not at a corner: go on from the line's own point.
             own = min((p.norm for p in self.path if p.strength == high), default=0.0)
             if high and norm > own:

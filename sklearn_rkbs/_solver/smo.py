@@ -1,5 +1,7 @@
 """Sequential minimal optimisation on a working set, as branch-free compiled loops."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -11,7 +13,7 @@ _BLOCKED = 1e150
 
 
 @numba.njit(inline="always")
-def _tagged(score: float, index: int) -> int:
+def _tagged(score: float, index: int) -> Any:
     """Pack a score and its index into an integer that sorts like the score.
 
     A maximum over integers vectorises, and an argmax over floats does not.

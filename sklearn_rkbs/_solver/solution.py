@@ -27,6 +27,8 @@ class Iterate:
     element: Element
     offsets: Vector
     strength: float
+    #: On the result of a search, the dual vector that gave its lower bound.
+    proof: Vector | None = None
 
     @property
     def factor(self) -> float:

@@ -1,9 +1,12 @@
 """Decomposition for box losses: exact steps on a few hundred rows at a time."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector, on_host, to_host
-from sklearn_rkbs._linalg.gram import BlockGram, Gram
+from sklearn_rkbs._linalg.blocks import block_threads
+from sklearn_rkbs._linalg.gram import BlockGram, Gram, KernelGram
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import directional_slopes, smo
 from sklearn_rkbs._solver.subproblem import State, Subproblem
@@ -11,6 +14,7 @@ from sklearn_rkbs.losses import BoxLoss
 
 _WHOLE_ROWS = 512
 _MOST_ROWS = 4096
+_THREADED_ROWS = 3000
 
 
 def applies(problem: Problem, gram: Gram) -> bool:
@@ -29,6 +33,12 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
 
     Gives up once it has cost as much as Newton's method on the free rows would.
     """
+    computed = isinstance(sub.gram, KernelGram) and sub.gram.size > _THREADED_ROWS
+    with block_threads() if computed else nullcontext():
+        return _rounds(sub, state)
+
+
+def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
     loss, gram, paired = sub.problem.loss, sub.gram, sub.problem.has_plain_intercept
     assert isinstance(loss, BoxLoss)
     assert isinstance(gram, BlockGram)

@@ -123,7 +123,9 @@ class Task:
         offsets = previous.offsets - self.shift
         if offsets.shape != problem.first_offsets.shape:
             offsets = problem.first_offsets
-        return start_from(problem, a, offsets, previous.strength)
+        start = start_from(problem, a, offsets, previous.strength)
+        fits = previous.proof is not None and len(previous.proof) == size
+        return replace(start, proof=previous.proof) if fits else start
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from sklearn_rkbs._linalg.arrays import (
 )
 from sklearn_rkbs._linalg.factors import IndefiniteKernelError, lower_factor
 from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram, KernelGram
+from sklearn_rkbs._linalg.pairwise import Pairwise
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs.measures.kernels import Kernel
 from sklearn_rkbs.spaces.weighting import Bend
@@ -129,7 +130,9 @@ class BandComponents(Components):
                 matrix += (low_rank * signs) @ low_rank.T
             return DenseGram(matrix)
         bands = self._halved if single else self.bands
-        terms = [(float(eta[k]), *bands[k]) for k in _significant(eta)]
+        terms: list[tuple[float, Pairwise, Array]] = [
+            (float(eta[k]), bands[k][0], bands[k][1]) for k in _significant(eta)
+        ]
         return KernelGram(terms, low_rank, signs)
 
     def restrict(self, rows: Indices | None) -> Components:

@@ -38,6 +38,8 @@ class Fit(Certificate):
     norm: float
     #: The alpha at which phi(t) = t^2 gives this function.
     strength: float
+    #: The dual vector that certified a search, at the rows of its problem.
+    proof: Vector | None = None
 
 
 class Sample:
@@ -96,6 +98,7 @@ class Sample:
             offsets=point.offsets,
             norm=point.norm,
             strength=point.strength,
+            proof=point.proof,
         )
 
     def fitted_measure(self, fits: list[Fit]) -> DiscreteMeasure:
