@@ -1,13 +1,13 @@
 """Regularized learning in reproducing kernel Banach spaces."""
 
 from sklearn_rkbs.estimators.classification import BanachSVC
-from sklearn_rkbs.estimators.paths import regularization_path, vanishing_alpha
-from sklearn_rkbs.estimators.regression import BanachKernelRidge, BanachRegressor
-from sklearn_rkbs.estimators.search import (
+from sklearn_rkbs.estimators.cv.paths import regularization_path, vanishing_alpha
+from sklearn_rkbs.estimators.cv.search import (
     BanachKernelRidgeCV,
     BanachRegressorCV,
     BanachSVCCV,
 )
+from sklearn_rkbs.estimators.regression import BanachKernelRidge, BanachRegressor
 from sklearn_rkbs.matrix.metric import BanachMetricLearner
 from sklearn_rkbs.matrix.multi_task import BanachMultiTaskRegressor
 from sklearn_rkbs.matrix.pairwise import BanachPairwiseRegressor

@@ -11,7 +11,7 @@ FORMAT_VERSION = 1
 _CLASSES = {
     "estimators.classification": ["BanachSVC"],
     "estimators.regression": ["BanachKernelRidge", "BanachRegressor"],
-    "estimators.search": ["BanachKernelRidgeCV", "BanachRegressorCV", "BanachSVCCV"],
+    "estimators.cv.search": ["BanachKernelRidgeCV", "BanachRegressorCV", "BanachSVCCV"],
     "matrix.metric": ["BanachMetricLearner"],
     "matrix.multi_task": ["BanachMultiTaskRegressor"],
     "matrix.pairwise": ["BanachPairwiseRegressor"],

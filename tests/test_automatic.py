@@ -18,9 +18,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
-from sklearn_rkbs.estimators.automatic import _curvature
-from sklearn_rkbs.estimators.pilot import Spectrum
-from sklearn_rkbs.estimators.subsample import choose_rows
+from sklearn_rkbs.estimators.auto.automatic import _curvature
+from sklearn_rkbs.estimators.auto.pilot import Spectrum
+from sklearn_rkbs.estimators.auto.subsample import choose_rows
 from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from sklearn_rkbs.measures.fourier import Normal, Uniform

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.gaussian_process import kernels as gp
 
 from sklearn_rkbs import BanachRegressor
-from sklearn_rkbs._callable_loss import CallableLoss
 from sklearn_rkbs.functionals import Averages, Derivatives
+from sklearn_rkbs.losses.custom import CallableLoss
 from sklearn_rkbs.measures import Bands, Matern, Nodes
 from sklearn_rkbs.regularizers import Ivanov
 from sklearn_rkbs.spaces import FourierSpace, PaleyWienerSpace

@@ -12,7 +12,7 @@ from sklearn.datasets import make_friedman1
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 from sklearn_rkbs._linalg import rows, streams
 from sklearn_rkbs.estimators import inputs
-from sklearn_rkbs.spaces import sample
+from sklearn_rkbs.spaces.discrete import sample
 
 X, y = make_friedman1(400, 6, noise=0.5, random_state=0)
 MODELS = [

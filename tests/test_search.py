@@ -27,7 +27,7 @@ from sklearn_rkbs import (
     BanachRegressorCV,
     BanachSVCCV,
 )
-from sklearn_rkbs.estimators import folds
+from sklearn_rkbs.estimators.cv import folds
 from sklearn_rkbs.measures import Bands
 from sklearn_rkbs.regularizers import Ivanov
 

@@ -37,8 +37,8 @@ from sklearn_rkbs.spaces.characterization import (
     relative_change,
 )
 from sklearn_rkbs.spaces.conversion import to_function
+from sklearn_rkbs.spaces.discrete.sample import Fit, Sample
 from sklearn_rkbs.spaces.gradients import gradients, importances
-from sklearn_rkbs.spaces.sample import Fit, Sample
 
 # Gradients are taken in chunks of about this many entries.
 _CHUNK_ENTRIES = 2**22

@@ -27,7 +27,7 @@ from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
 from sklearn_rkbs.estimators.analysis import AnalysisMixin
-from sklearn_rkbs.estimators.automatic import Automatic, learn_measure
+from sklearn_rkbs.estimators.auto.automatic import Automatic, learn_measure
 from sklearn_rkbs.estimators.inputs import (
     is_external,
     streamed,
@@ -41,7 +41,7 @@ from sklearn_rkbs.measures.choice import MeasureChoice, center_of, rank_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
 from sklearn_rkbs.regularizers import as_regularizer
-from sklearn_rkbs.spaces.sample import Fit, Sample
+from sklearn_rkbs.spaces.discrete.sample import Fit, Sample
 from sklearn_rkbs.storage import VersionedMixin
 
 

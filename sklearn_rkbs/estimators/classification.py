@@ -12,13 +12,13 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from sklearn_rkbs._checks import check_choice
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, to_numpy
-from sklearn_rkbs.estimators.automatic import Automatic
+from sklearn_rkbs.estimators.auto.automatic import Automatic
 from sklearn_rkbs.estimators.base import BanachEstimator, Training
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice, Task, constant_fit
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
-from sklearn_rkbs.spaces.sample import Fit, dual_coefficients
+from sklearn_rkbs.spaces.discrete.sample import Fit, dual_coefficients
 
 MOST_CLASSES = 1000
 # The margin by which a class without weight loses: a probability of 4e-18.

@@ -9,14 +9,14 @@ from sklearn.utils import Tags, check_array
 
 from sklearn_rkbs._linalg.arrays import Array, Vector, to_host
 from sklearn_rkbs._solver import ConflictError
-from sklearn_rkbs.estimators.automatic import Automatic
+from sklearn_rkbs.estimators.auto.automatic import Automatic
 from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.inputs import is_external, owned
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice, Task
 from sklearn_rkbs.regularizers import as_regularizer
-from sklearn_rkbs.spaces.sample import Fit
+from sklearn_rkbs.spaces.discrete.sample import Fit
 
 
 class _Regression(RegressorMixin, BanachEstimator):

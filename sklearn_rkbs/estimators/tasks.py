@@ -26,8 +26,8 @@ from sklearn_rkbs.losses import (
     make_loss,
 )
 from sklearn_rkbs.regularizers import Power, Regularizer
-from sklearn_rkbs.spaces.sample import Fit, Sample
-from sklearn_rkbs.spaces.sampled import SampledSpace
+from sklearn_rkbs.spaces.discrete.sample import Fit, Sample
+from sklearn_rkbs.spaces.discrete.sampled import SampledSpace
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.arrays import Vector
-from sklearn_rkbs.estimators.selection import BanachSearch
+from sklearn_rkbs.estimators.cv.selection import BanachSearch
 from sklearn_rkbs.measures.discrete import Inputs, Nodes
 
 # Dollar signs and underscores in a name that the user chose are not mathematics.

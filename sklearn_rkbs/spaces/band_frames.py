@@ -18,10 +18,10 @@ from sklearn_rkbs.losses import make_loss
 from sklearn_rkbs.measures.chain_rule import push_forward
 from sklearn_rkbs.measures.derivatives import check_smooth, kernel_derivative
 from sklearn_rkbs.measures.kernels import Kernel, Precomputed
-from sklearn_rkbs.spaces.components import BandComponents
+from sklearn_rkbs.spaces.discrete.components import BandComponents
+from sklearn_rkbs.spaces.discrete.sampled import SampledElement, SampledSpace
 from sklearn_rkbs.spaces.frames import Frame, Recorder, Sources
 from sklearn_rkbs.spaces.functions import Series
-from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
 
 # How many points each round adds in the search for the norm of a sum.
 _ROUNDS = (32, 64, 128, 256, 512)

@@ -21,10 +21,10 @@ from sklearn_rkbs.measures.derivatives import kernel_derivative
 from sklearn_rkbs.measures.discrete import FeatureMeasure, Nodes
 from sklearn_rkbs.measures.kernels import as_kernel
 from sklearn_rkbs.measures.landmarks import Landmarks
-from sklearn_rkbs.spaces.components import FeatureComponents
+from sklearn_rkbs.spaces.discrete.components import FeatureComponents
+from sklearn_rkbs.spaces.discrete.sampled import SampledElement, SampledSpace
+from sklearn_rkbs.spaces.discrete.weighting import Fixed, power_mean
 from sklearn_rkbs.spaces.functions import Series
-from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
-from sklearn_rkbs.spaces.weighting import Fixed, power_mean
 
 #: Observations, or a series g for the one functional [., g].
 Sources: TypeAlias = Sequence[Functionals | Series]

@@ -15,7 +15,7 @@ from scipy import fft, special
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.factors import Cholesky
-from sklearn_rkbs.spaces.weighting import power_mean
+from sklearn_rkbs.spaces.discrete.weighting import power_mean
 
 # How far the even grid goes beyond the series, and the step of the logarithm after it.
 _OVERHANG = 8

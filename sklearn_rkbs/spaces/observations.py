@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_rkbs._callable_loss import CallableLoss
 from sklearn_rkbs._checks import check_choice, check_number
-from sklearn_rkbs._composite_losses import ModulusLoss, ShiftedLoss, StackedLoss
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._solver.interpolation import Penalty
 from sklearn_rkbs.functionals import Functionals, as_groups
@@ -18,6 +16,8 @@ from sklearn_rkbs.losses import (
     Loss,
     make_loss,
 )
+from sklearn_rkbs.losses.composite import ModulusLoss, ShiftedLoss, StackedLoss
+from sklearn_rkbs.losses.custom import CallableLoss
 
 # The losses that read each parameter.
 _READERS = {

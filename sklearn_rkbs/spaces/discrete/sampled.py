@@ -8,9 +8,14 @@ import numpy as np
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._solver import Element, Space
-from sklearn_rkbs.spaces.components import Components
-from sklearn_rkbs.spaces.maximum import Multipliers
-from sklearn_rkbs.spaces.weighting import Fixed, PowerMean, Weighting, power_mean
+from sklearn_rkbs.spaces.discrete.components import Components
+from sklearn_rkbs.spaces.discrete.maximum import Multipliers
+from sklearn_rkbs.spaces.discrete.weighting import (
+    Fixed,
+    PowerMean,
+    Weighting,
+    power_mean,
+)
 
 
 @dataclass(frozen=True)

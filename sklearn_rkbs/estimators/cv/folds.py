@@ -13,14 +13,14 @@ from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take, to_host
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._solver import Certificate
 from sklearn_rkbs.estimators.base import BanachEstimator, Training
-from sklearn_rkbs.estimators.paths import (
+from sklearn_rkbs.estimators.cv.paths import (
     fitted,
     strength_grid,
     trainings,
     walk,
     with_params,
 )
-from sklearn_rkbs.spaces.sample import Fit
+from sklearn_rkbs.spaces.discrete.sample import Fit
 
 # Candidates are evaluated together while their coefficients have this many entries.
 _JOINT_ENTRIES = 2**22

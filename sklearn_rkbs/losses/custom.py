@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
-from sklearn_rkbs.losses import Loss
+from sklearn_rkbs.losses.named import Loss
 
 
 class _Probe(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from sklearn_rkbs.estimators.classification import BanachSVC
+from sklearn_rkbs.estimators.cv.selection import BanachSearch
 from sklearn_rkbs.estimators.regression import BanachKernelRidge, BanachRegressor
-from sklearn_rkbs.estimators.selection import BanachSearch
 
 Search = TypeVar("Search", bound=type[BanachSearch])
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs.losses import Axes, Loss
+from sklearn_rkbs.losses.named import Axes, Loss
 
 
 @dataclass(frozen=True)

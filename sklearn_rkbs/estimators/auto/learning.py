@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector, take
-from sklearn_rkbs.estimators.pilot import (
+from sklearn_rkbs.estimators.auto.pilot import (
     Spectrum,
     hilbert_gram,
     quantile,
     root_mean_square,
 )
+from sklearn_rkbs.estimators.auto.subsample import Subsample, choose_rows
 from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.subsample import Subsample, choose_rows
 from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.learned import LearnedMeasure
-from sklearn_rkbs.spaces.sample import Sample
+from sklearn_rkbs.spaces.discrete.sample import Sample
 
 _LEARNING_ROWS = 30_000
 _SCREENED_ROWS = 400

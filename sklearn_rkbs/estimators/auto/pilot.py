@@ -9,7 +9,7 @@ from scipy import linalg, special
 
 from sklearn_rkbs._linalg.arrays import Vector, to_host
 from sklearn_rkbs._linalg.gram import BlockGram
-from sklearn_rkbs.spaces.sample import Sample
+from sklearn_rkbs.spaces.discrete.sample import Sample
 
 _STEPS_A_DECADE = 3
 # Errors that cannot tell leave the strength near a tenth of the kernel's variance.

@@ -6,11 +6,11 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._solver import Iterate, Options, Problem, solve
-from sklearn_rkbs.estimators.pilot import Pilot, favoured
+from sklearn_rkbs.estimators.auto.pilot import Pilot, favoured
 from sklearn_rkbs.losses import Loss, make_loss
 from sklearn_rkbs.regularizers import Power
-from sklearn_rkbs.spaces.sample import Sample
-from sklearn_rkbs.spaces.sampled import SampledElement
+from sklearn_rkbs.spaces.discrete.sample import Sample
+from sklearn_rkbs.spaces.discrete.sampled import SampledElement
 
 _STRIDE = 4.0
 

@@ -12,14 +12,18 @@ from sklearn_rkbs._linalg.streams import Stream
 from sklearn_rkbs._solver import Certificate, Solution
 from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
 from sklearn_rkbs.measures.landmarks import Landmarks
-from sklearn_rkbs.spaces.components import BandComponents, Components, FeatureComponents
+from sklearn_rkbs.spaces.discrete.components import (
+    BandComponents,
+    Components,
+    FeatureComponents,
+)
+from sklearn_rkbs.spaces.discrete.sampled import SampledElement, SampledSpace
 from sklearn_rkbs.spaces.expansions import (
     Expansion,
     FeatureExpansion,
     KernelExpansion,
     LandmarkExpansion,
 )
-from sklearn_rkbs.spaces.sampled import SampledElement, SampledSpace
 
 _LOADED_BYTES = 2**32
 

@@ -22,7 +22,7 @@ from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram, KernelGram
 from sklearn_rkbs._linalg.pairwise import Pairwise
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs.measures.kernels import Kernel
-from sklearn_rkbs.spaces.weighting import Bend
+from sklearn_rkbs.spaces.discrete.weighting import Bend
 
 # Below this many entries float32 saves too little to be worth a second step.
 _SINGLE_FEATURES = 2**17

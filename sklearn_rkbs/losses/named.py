@@ -15,15 +15,6 @@ from scipy.special import expit, xlogy
 
 from sklearn_rkbs._linalg.arrays import Vector
 
-__all__ = [
-    "BoxLoss",
-    "ExponentialLoss",
-    "LogLoss",
-    "Loss",
-    "PowerLoss",
-    "make_loss",
-]
-
 REGRESSION_LOSSES = (
     "epsilon_insensitive",
     "squared_error",

@@ -14,26 +14,30 @@ import numpy as np
 from scipy import special
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs.estimators.learning import (
+from sklearn_rkbs.estimators.auto.learning import (
     Learned,
     is_robust,
     learn_measure,
     least_label_noise,
 )
-from sklearn_rkbs.estimators.pilot import (
+from sklearn_rkbs.estimators.auto.pilot import (
     Pilot,
     Spectrum,
     hilbert_gram,
     quantile,
     root_mean_square,
 )
+from sklearn_rkbs.estimators.auto.subsample import (
+    Subsample,
+    choose_rows,
+    largest_classes,
+)
+from sklearn_rkbs.estimators.auto.walks import Walk, honest_quantile, least_error
 from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.subsample import Subsample, choose_rows, largest_classes
 from sklearn_rkbs.estimators.tasks import LossChoice
-from sklearn_rkbs.estimators.walks import Walk, honest_quantile, least_error
 from sklearn_rkbs.measures.discrete import DiscreteMeasure, Inputs
 from sklearn_rkbs.measures.kernels import Kernel, Polynomial, Precomputed
-from sklearn_rkbs.spaces.sample import Sample
+from sklearn_rkbs.spaces.discrete.sample import Sample
 
 __all__ = ["Automatic", "learn_measure"]
 

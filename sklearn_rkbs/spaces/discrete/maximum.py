@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
-from sklearn_rkbs.spaces.weighting import Bend, Weighting
+from sklearn_rkbs.spaces.discrete.weighting import Bend, Weighting
 
 _FRACTION_TO_BOUNDARY = 0.95
 _LEAST_JOINING = 64

@@ -10,9 +10,9 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import BlockGram, DenseGram, Gram
-from sklearn_rkbs.spaces.components import Components, FeatureComponents
-from sklearn_rkbs.spaces.sampled import SampledSpace
-from sklearn_rkbs.spaces.weighting import Bend
+from sklearn_rkbs.spaces.discrete.components import Components, FeatureComponents
+from sklearn_rkbs.spaces.discrete.sampled import SampledSpace
+from sklearn_rkbs.spaces.discrete.weighting import Bend
 
 # A Hessian is rebuilt after this many steps, or once this share of eta has moved.
 _MOST_USES = 8

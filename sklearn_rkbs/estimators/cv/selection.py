@@ -26,8 +26,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._solver import Certificate, warn_if_short
 from sklearn_rkbs.estimators.base import BanachEstimator
-from sklearn_rkbs.estimators.folds import Candidates, Table, score_fold
-from sklearn_rkbs.estimators.paths import (
+from sklearn_rkbs.estimators.cv.folds import Candidates, Table, score_fold
+from sklearn_rkbs.estimators.cv.paths import (
     alpha_of,
     check_alphas,
     check_values,
@@ -40,7 +40,7 @@ from sklearn_rkbs.estimators.paths import (
 from sklearn_rkbs.estimators.progress import Progress, reported_fit
 from sklearn_rkbs.estimators.rows import check_weights
 from sklearn_rkbs.regularizers import Power, as_regularizer
-from sklearn_rkbs.spaces.sample import Fit
+from sklearn_rkbs.spaces.discrete.sample import Fit
 
 
 class BanachSearch(BanachEstimator):

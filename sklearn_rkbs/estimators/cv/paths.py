@@ -17,12 +17,12 @@ from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import Options, Problem, warn_if_short
 from sklearn_rkbs._solver.vanishing import steepest_slope
 from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
+from sklearn_rkbs.estimators.cv.walker import Walker
 from sklearn_rkbs.estimators.tasks import Strength
-from sklearn_rkbs.estimators.walker import Walker
 from sklearn_rkbs.losses import BoxLoss
 from sklearn_rkbs.regularizers import as_regularizer
-from sklearn_rkbs.spaces.reuse import reusing_curvature
-from sklearn_rkbs.spaces.sample import Fit
+from sklearn_rkbs.spaces.discrete.reuse import reusing_curvature
+from sklearn_rkbs.spaces.discrete.sample import Fit
 
 Model = TypeVar("Model", bound=BanachEstimator)
 #: For each point of a path, the strength of each task.

@@ -1,0 +1,1 @@
+"""Choosing the measure, the strength and epsilon from the data."""

@@ -1,0 +1,1 @@
+"""Paths of solutions, and the estimators that search them by cross-validation."""
