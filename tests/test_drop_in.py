@@ -29,7 +29,7 @@ KERNELS = [
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_svc_attributes(kernel, n_classes):
     X, y = WINE[0], np.array(["b", "c", "a"])[WINE[1] % n_classes]
     settings = {"C": 0.5, "class_weight": "balanced", "tol": 1e-10, **kernel}
@@ -55,7 +55,7 @@ def test_scores_by_pair_on_many_classes():
     assert ours.dual_gap_.shape == (45,)
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_svr_attributes(kernel):
     X, y = DIABETES
     settings = {"C": 0.7, "epsilon": 0.3, "tol": 1e-10, **kernel}
