@@ -221,6 +221,10 @@ class _Search:
         Returns whether the solve got that far.
         """
 
+        # However small the penalty is beside the loss, the line's slope depends on it.
+        penalty = strength * start.norm**2 if start else math.inf
+        ceiling = max(0.01 * self.care * penalty, 1e-13 * self.problem.scale)
+
         def allowed(objective: float) -> float:
             estimate = max(self.bound, min(objective, self.objective) / 4)
             final = self.care * self.problem.allowed_gap(self.options.tol, estimate)
@@ -229,7 +233,7 @@ class _Search:
             rough = share * min(self.gap, objective)
             if self.best.norm == 0 and rough < final:  # It takes more to beat f = 0.
                 return max(rough, 1e-3 * final)
-            return max(final, roughly * rough)
+            return min(max(final, roughly * rough), ceiling)
 
         inner = Options(self.options.tol, self._steps_left)
         solution = dual.minimize(self.problem, strength, inner, start, allowed)
