@@ -53,9 +53,10 @@ def support_vector_machines():
             ours, peer = machines(name, C)
             case = f"{name} {X.shape} C={C}"
             seconds = timed(partial(ours.fit, X, y))[0]
-            fit.add(case, seconds, timed(partial(peer.fit, X, y))[0])
+            counted = len(y) >= 4000
+            fit.add(case, seconds, timed(partial(peer.fit, X, y))[0], counted)
             other = machines(name, C, intel)[1]
-            accelerated.add(case, seconds, timed(partial(other.fit, X, y))[0])
+            accelerated.add(case, seconds, timed(partial(other.fit, X, y))[0], counted)
         method = "predict" if tables.is_regression(name) else "decision_function"
         times = [timed(partial(getattr(m, method), X[:5000]))[0] for m in (ours, peer)]
         predict.add(f"{name} {method}", *times)

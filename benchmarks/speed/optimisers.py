@@ -5,6 +5,7 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.timing import Comparison, check_objective, standardised, timed
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
@@ -81,7 +82,9 @@ def lbfgs():
             for alpha in (0.01, 1.0):
                 model = BanachKernelRidge(alpha, kernel=nodes, p=p, fit_intercept=False)
                 ours = timed(partial(model.fit, X, y))[0]
-                peer, objective = timed(partial(_lbfgs, X, y, nodes, p, alpha))
+                # On two threads SciPy's and NumPy's pools fight, which slows the peer.
+                with threadpool_limits(1):
+                    peer, objective = timed(partial(_lbfgs, X, y, nodes, p, alpha))
                 check_objective(model.objective_, objective)
                 comparison.add(f"{name} p={p} alpha={alpha}", ours, peer)
     comparison.close()

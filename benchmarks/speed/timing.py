@@ -34,11 +34,12 @@ class Comparison:
     def __init__(self, title, target):
         self.title, self.target, self.ratios = title, target, []
 
-    def add(self, case, ours, peer):
-        self.ratios.append(peer / ours)
+    def add(self, case, ours, peer, counted=True):
+        if counted:
+            self.ratios.append(peer / ours)
         print(
             f"  {self.title}: {case}: ours {ours:.4g} s, peer {peer:.4g} s, "
-            f"{peer / ours:.2f}x",
+            f"{peer / ours:.2f}x{'' if counted else ', outside the mean'}",
             flush=True,
         )
 

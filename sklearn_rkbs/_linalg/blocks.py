@@ -30,14 +30,19 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Run many small products serially: NumPy's and SciPy's thread pools fight."""
-    if not _threads_taken.acquire(blocking=False):
-        yield
+def one_blas_thread() -> Iterator[int]:
+    """Take BLAS's threads away from it, and yield how many the caller may use instead.
+
+    The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
+    ``threadpool_limits``, ``OMP_NUM_THREADS``) caps all our threads too.
+    """
+    threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
+    if threads == 1 or not _threads_taken.acquire(blocking=False):
+        yield 1
         return
     try:
         with _blas().limit(limits=1):
-            yield
+            yield threads
     finally:
         _threads_taken.release()
 
@@ -58,22 +63,17 @@ def spans(size: int, step: int) -> list[slice]:
 
 @contextmanager
 def block_threads() -> Iterator[None]:
-    """Hand BLAS's threads to ``map_blocks``. Idle BLAS threads would spin beside it.
-
-    The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
-    ``threadpool_limits``, ``OMP_NUM_THREADS``) caps the block loops too.
-    """
-    threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
-    if threads == 1 or not _threads_taken.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-            _local.map = pool.map
+    """Hand BLAS's threads to ``map_blocks``. Idle BLAS threads would spin beside it."""
+    with one_blas_thread() as threads:
+        if threads == 1:
             yield
-    finally:
-        _local.map = map
-        _threads_taken.release()
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            _local.map = pool.map
+            try:
+                yield
+            finally:
+                _local.map = map
 
 
 def map_blocks(

@@ -11,11 +11,13 @@ from sklearn_rkbs._linalg.arrays import (
     on_host,
     to_host,
 )
-from sklearn_rkbs._linalg.blocks import spans
+from sklearn_rkbs._linalg.blocks import one_blas_thread, spans
 
-# Ctrl-C cannot interrupt LAPACK, so a larger matrix is factored a panel at a time.
-_AT_ONCE = 4096
-_PANEL = 384
+# SciPy's BLAS has a thread pool of its own, which would fight with NumPy's. So SciPy
+# runs on one thread, and a larger matrix goes by panels, mostly NumPy's products.
+# Ctrl-C can interrupt those, too.
+_AT_ONCE = 1200
+_PANEL = 256
 
 
 class IndefiniteKernelError(ValueError):
@@ -69,7 +71,8 @@ class Cholesky:
         """Return ``rows @ inv(L).T``, where the factor is."""
         if on_host(rows):
             substitute = get_blas_funcs("trsm", (self.lower,))
-            return substitute(1.0, self.lower, rows.T, lower=True).T
+            with one_blas_thread():
+                return substitute(1.0, self.lower, rows.T, lower=True).T
         out = namespace(rows).empty_like(rows)
         for span, inverse in self._pivots:
             known = out[:, : span.start] @ self.lower[span, : span.start].T
@@ -98,7 +101,8 @@ def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
 def _factor_at_once(matrix: Vector) -> Vector | None:
     """Return the lower factor, in the place of the matrix if that is contiguous."""
     factor = get_lapack_funcs("potrf", (matrix,))
-    lower, failed = factor(matrix.T, lower=True, overwrite_a=True, clean=False)
+    with one_blas_thread():
+        lower, failed = factor(matrix.T, lower=True, overwrite_a=True, clean=False)
     return None if failed else lower
 
 
@@ -112,5 +116,7 @@ def _factor_panels(matrix: Vector) -> Vector | None:
             return None
         matrix[span, span] = pivot.T
         rest = matrix[span, stop:].T
-        matrix[span, stop:] = substitute(1.0, pivot, rest, side=1, lower=1, trans_a=1).T
+        with one_blas_thread():
+            rest = substitute(1.0, pivot, rest, side=1, lower=1, trans_a=1)
+        matrix[span, stop:] = rest.T
     return matrix.T

@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
-from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_rkbs._checks import check_choice, check_number, check_shared_parameters
 from sklearn_rkbs._linalg.arrays import (
@@ -23,7 +21,6 @@ from sklearn_rkbs._linalg.arrays import (
     is_dask,
     take,
 )
-from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
 from sklearn_rkbs.estimators.analysis import AnalysisMixin
@@ -36,7 +33,7 @@ from sklearn_rkbs.estimators.inputs import (
 from sklearn_rkbs.estimators.prediction import Predictor, row_numbers
 from sklearn_rkbs.estimators.progress import Progress, reported_fit
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical, check_weights
-from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task
+from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task, solve_in_batches
 from sklearn_rkbs.measures.choice import MeasureChoice, center_of, rank_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
@@ -295,10 +292,7 @@ class BanachEstimator(
 
         if count == 1:
             return solve(range(count))
-        jobs = effective_n_jobs(self.n_jobs)
-        batches = [range(count)[span] for span in spans(count, -(-count // jobs))]
-        parallel = Parallel(self.n_jobs, prefer="threads")
-        return [fit for fits in parallel(map(delayed(solve), batches)) for fit in fits]
+        return solve_in_batches(solve, training.tasks, self.n_jobs)
 
     def _previous_fits(self, training: Training) -> list[Fit | None]:
         fits = (

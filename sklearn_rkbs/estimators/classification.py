@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
 from scipy.special import log_expit, log_softmax, logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
@@ -224,9 +225,10 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         if self.loss == "log_loss":
             return self._log_probabilities(values)
         problems, signs = _contests(self.classes_.shape[0])
-        margins = values[:, problems]
-        votes = ((margins >= 0) == (signs > 0)).sum(axis=2)
-        confidence = np.einsum("ick,ck->ic", margins, signs)
+        starts = np.arange(0, signs.size + 1, signs.shape[1])
+        sides = csr_array((signs.ravel(), problems.ravel(), starts))
+        votes = (sides @ (values.T >= 0)).T + (signs < 0).sum(axis=1)
+        confidence = (sides @ values.T).T
         return votes + confidence / (3 * (np.abs(confidence) + 1))
 
     def _labels(self, values: Vector) -> NDArray[Any]:

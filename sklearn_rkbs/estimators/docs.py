@@ -54,8 +54,8 @@ max_iter : int, default=-1
 warm_start : bool, default=False
     Whether to start from the last fit.
 n_jobs : int, default=None
-    How many targets or pairs of classes to solve at once, through joblib. Each
-    problem's matrix work uses as many threads as BLAS may.
+    How many targets or pairs of classes to solve at once, through joblib. By
+    default a fit uses as many threads as BLAS may.
 random_state : int, RandomState instance or None, default=0
     Seeds the learned measure, the landmarks, and the nodes of a Fourier measure on
     three or more inputs.

@@ -1,12 +1,16 @@
 """The single-output problems that a fit consists of, and solving one of them."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from joblib import effective_n_jobs
+from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.blocks import one_blas_thread
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import (
     Iterate,
@@ -173,3 +177,24 @@ def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:
         norm=0.0,
         strength=np.inf,
     )
+
+
+def solve_in_batches(
+    solve: Callable[[range], list[Fit]], tasks: list[Task], n_jobs: int | None
+) -> list[Fit]:
+    """Return a fit for each task, from one call of ``solve`` for each job."""
+
+    def run(jobs: int, parallel: Parallel) -> list[Fit]:
+        batches = [range(first, len(tasks), jobs) for first in range(jobs)]
+        fits = parallel(map(delayed(solve), batches))
+        return [fits[index % jobs][index // jobs] for index in range(len(tasks))]
+
+    jobs = min(effective_n_jobs(n_jobs), len(tasks))
+    # Such pairs are too small for threads within, and large enough to free the GIL.
+    middling = (
+        600 < np.mean([0 if t.rows is None else len(t.rows) for t in tasks]) < 3000
+    )
+    if n_jobs is None and jobs == 1 and middling and len(tasks) >= 10:
+        with one_blas_thread() as threads:
+            return run(threads, Parallel(threads, backend="threading"))
+    return run(jobs, Parallel(n_jobs, prefer="threads"))

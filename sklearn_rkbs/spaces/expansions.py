@@ -103,7 +103,7 @@ class KernelExpansion:
 
     def __call__(self, X: Array) -> Vector:
         """Return the values, shape (n_samples, n_functions)."""
-        out = np.zeros((X.shape[0], len(self.eta)))
+        out = np.zeros((X.shape[0], len(self.eta)), order="F")  # Filled by columns.
         if not len(self.coef):
             return out
         if on_host(X) and sparse.issparse(X) != sparse.issparse(self.centers):
@@ -117,7 +117,7 @@ class KernelExpansion:
                 span = slice(int(self.bounds[run]), int(self.bounds[run + 1]))
                 if span.stop > span.start:
                     weights = self.coef[span] * self.eta[served, k]
-                    out[:, served] += kernel.product(A, take(B, span), weights)
+                    out.T[served] += kernel.product(A, take(B, span), weights).T
         return out
 
 
