@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state
 
 
 def check_number(
@@ -74,3 +74,8 @@ def check_shared_parameters(estimator: Any) -> None:
     if not isinstance(seed := estimator.random_state, np.random.RandomState | None):
         name = "random_state, unless it is a RandomState or None,"
         check_number(seed, name, at_least=0, below=2**32, integer=True)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """Return a generator seeded by a ``random_state`` parameter."""
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))

@@ -47,6 +47,8 @@ class Regularizer(BaseEstimator, ABC):
     convex = False
     #: Whether ``alpha`` changes the solution.
     scalable = True
+    #: Whether phi(t) = t^2, whose solutions are the path itself.
+    squared = False
 
     @abstractmethod
     def __call__(self, norm: Any) -> Any:
@@ -105,6 +107,11 @@ class Power(Regularizer):
     def convex(self) -> bool:  # type: ignore[override]
         """Whether phi is convex."""
         return self.exponent >= 1
+
+    @property
+    def squared(self) -> bool:  # type: ignore[override]
+        """Whether phi(t) = t^2."""
+        return self.exponent == 2
 
     def __call__(self, norm: Any) -> Any:
         return norm**self.exponent

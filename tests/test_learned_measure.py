@@ -18,7 +18,7 @@ from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs.measures.learned import LearnedMeasure, fit_evidence, mixture
 from sklearn_rkbs.measures.learned.evidence import precision
 from sklearn_rkbs.measures.learned.leave_one_out import error_gradient
-from sklearn_rkbs.measures.learned.sample import Targets, choose_rows
+from sklearn_rkbs.measures.learned.sample import Targets, draw_rows
 
 
 @pytest.fixture
@@ -237,7 +237,7 @@ def test_wide_sparse_input_stays_sparse(rng):
 
 def test_a_subsample_keeps_rare_classes_and_no_row_of_zero_weight(rng):
     labels, weights = np.arange(50_000) < 20, np.arange(50_000) % 2.0
-    rows = choose_rows(labels[:, None].astype(float), weights, 500, rng)
+    rows = draw_rows(labels[:, None].astype(float), weights, 500, rng)
     assert len(np.unique(rows)) == 500
     assert weights[rows].all()
     assert labels[rows].sum() == 10

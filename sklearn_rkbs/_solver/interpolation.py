@@ -81,7 +81,7 @@ def constrain(
     """
     errors = problem.loss.targets - problem.design @ problem.first_offsets
     spread, diagonal = float(np.abs(errors).max()) or 1.0, typical_diagonal(problem)
-    squared = isinstance(regularizer, Power) and regularizer.exponent == 2
+    squared = regularizer.squared
     norm = spread / diagonal**0.5
     guess = alpha * regularizer.derivative(norm) / (2 * norm)
     strength = alpha if squared or not 0 < guess < np.inf else guess

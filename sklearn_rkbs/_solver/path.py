@@ -15,7 +15,7 @@ from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
-from sklearn_rkbs.regularizers import LossBound, Power, Regularizer
+from sklearn_rkbs.regularizers import LossBound, Regularizer
 
 _MOST_POINTS = 100
 # A point is solved to this share of the gap that the search has left.
@@ -39,7 +39,7 @@ def solve(
     start: Iterate | None = None,
 ) -> Solution:
     """Minimise ``loss + alpha * regularizer(norm)``, for a positive alpha."""
-    if isinstance(regularizer, Power) and regularizer.exponent == 2:
+    if regularizer.squared:
         return dual.minimize(problem, alpha, options, start)
     return _Search(problem, regularizer, alpha, options).run(start)
 
@@ -55,7 +55,7 @@ def solve_at_path_point(
 
     Every convex phi then gives that same point. Any other gives one near it.
     """
-    if isinstance(regularizer, Power) and regularizer.exponent == 2:
+    if regularizer.squared:
         return dual.minimize(problem, strength, options, start)
     if not regularizer.scalable:
         return solve(problem, regularizer, strength, options, start)

@@ -81,9 +81,8 @@ class TrainingRows:
         kept = np.flatnonzero(weights)
         inputs = _ranks(X, kept)
         ranks = _refine(inputs.copy(), y, kept)
-        order = np.argsort(
-            ranks * len(kept) + np.arange(len(kept))
-        )  # Stable, and fast.
+        # Distinct keys make the fast sort stable.
+        order = np.argsort(ranks * len(kept) + np.arange(len(kept)))
         starts = np.diff(ranks[order], prepend=-1) > 0
         first, positions = order[starts], np.full(len(weights), -1)
         positions[kept[order]] = starts.cumsum() - 1

@@ -29,7 +29,7 @@ from sklearn_rkbs.losses import (
     Loss,
     make_loss,
 )
-from sklearn_rkbs.regularizers import Power, Regularizer
+from sklearn_rkbs.regularizers import Regularizer
 from sklearn_rkbs.spaces.discrete.sample import Fit, Sample
 from sklearn_rkbs.spaces.discrete.sampled import SampledSpace
 
@@ -155,7 +155,7 @@ class Strength:
             return interpolate(problem, options)
         method = solve_at_path_point if self.on_path else solve
         solution = method(problem, regularizer, self.value, options, start)
-        if isinstance(regularizer, Power) and regularizer.exponent == 2:
+        if regularizer.squared:
             return retry_if_stalled(problem, solution, options)
         return solution
 

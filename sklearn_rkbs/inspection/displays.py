@@ -325,9 +325,7 @@ def _axes(ax: Any) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError(
-            "Plots need matplotlib: pip install 'sklearn-rkbs[plot]'."
-        ) from error
+        raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
     return pyplot.subplots(layout="constrained")[1]
 
 

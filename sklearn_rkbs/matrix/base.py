@@ -18,7 +18,7 @@ from sklearn_rkbs.estimators.progress import reported_fit
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical
 from sklearn_rkbs.estimators.tasks import Strength
 from sklearn_rkbs.matrix.features import Coordinates, Expansion, KernelChoice
-from sklearn_rkbs.matrix.validation import Task
+from sklearn_rkbs.matrix.validation import MatrixTask
 from sklearn_rkbs.measures.choice import MeasureChoice
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.storage import VersionedMixin
@@ -81,7 +81,7 @@ class MatrixEstimator(CallbackSupportMixin, VersionedMixin, ABC):
 
     def _solve(
         self,
-        task: Task,
+        task: MatrixTask,
         automatic: float = 1.0,
         start: Iterate | None = None,
         options: Options | None = None,

@@ -32,7 +32,12 @@ from sklearn_rkbs.matrix.triplets import (
     choose_anchors,
     nearest_triplets,
 )
-from sklearn_rkbs.matrix.validation import Task, held_out_folds, matrix_of, validate
+from sklearn_rkbs.matrix.validation import (
+    MatrixTask,
+    held_out_folds,
+    matrix_of,
+    validate,
+)
 from sklearn_rkbs.measures.discrete import Inputs
 from sklearn_rkbs.spaces.expansions import FeatureExpansion
 
@@ -267,10 +272,10 @@ class BanachMetricLearner(
 
     def _task(
         self, triplets: Triplets, signs: Vector, weights: Vector, paired: bool
-    ) -> Task:
+    ) -> MatrixTask:
         space = SemidefiniteSpace(triplets, self.p_)
         design = np.ones((len(signs), int(paired)))
-        return Task(space, signs, weights, design, LossChoice(self.loss).bind)
+        return MatrixTask(space, signs, weights, design, LossChoice(self.loss).bind)
 
     def _fit_pairs(self, points: Vector, pairs: Indices, signs: Vector) -> Solution:
         triplets = Triplets.among(points, pairs[:, [0, 1, 0]])

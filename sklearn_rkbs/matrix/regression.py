@@ -16,7 +16,7 @@ from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.matrix.base import LARGEST, MatrixEstimator
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
 from sklearn_rkbs.matrix.spectrum import SpectralSpace
-from sklearn_rkbs.matrix.validation import Task, held_out_folds, validate
+from sklearn_rkbs.matrix.validation import MatrixTask, held_out_folds, validate
 from sklearn_rkbs.regularizers import as_regularizer
 
 # epsilon="auto" in median absolute errors. Under Gaussian noise these are 1.35 and
@@ -95,7 +95,9 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         first = np.zeros(intercepts.count)
         first[intercepts.groups] = cells.y * self.fit_intercept
         y = cells.y - intercepts @ first
-        tasks = [Task(s, y, cells.weights, B, LossChoice().bind) for s, B in models]
+        tasks = [
+            MatrixTask(s, y, cells.weights, B, LossChoice().bind) for s, B in models
+        ]
         folds = held_out_folds(units, intercepts.groups, self.random_state)
         self.epsilon_ = self._width(tasks[-1], folds, disparity)
         loss = partial(self._loss.bind, epsilon=self.epsilon_)
@@ -119,7 +121,9 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         point = replace(solution.point, offsets=offsets)
         return chosen, replace(solution, objective=objective, point=point)
 
-    def _width(self, squared: Task, folds: list[Array], disparity: float) -> float:
+    def _width(
+        self, squared: MatrixTask, folds: list[Array], disparity: float
+    ) -> float:
         if not self._loss.has_width or self.epsilon != "auto":
             return float(self.epsilon) if self._loss.has_width else 0.0
         noise = float(np.median(np.abs(validate(squared, folds, disparity).errors)))
@@ -135,7 +139,7 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         if isinstance(space := element.space, SpectralSpace) and space.softness:
             self._proximal = {"center": space.center, "sharpenings": space.sharpenings}
 
-    def _resumed(self, task: Task) -> Iterate | None:
+    def _resumed(self, task: MatrixTask) -> Iterate | None:
         """Return the last fit as a start, if it can be one. The data may differ."""
         if not (self.warm_start and hasattr(self, "_point")):
             return None

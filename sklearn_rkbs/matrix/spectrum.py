@@ -18,6 +18,7 @@ from scipy.optimize import brentq
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
+from sklearn_rkbs.spaces.discrete.weighting import power_mean
 
 # From this p up to 2, Newton's method does well on the exact map.
 _EASY_P = 1.15
@@ -28,10 +29,7 @@ _MOST_SHARPENINGS = 14
 
 def vector_norm(sizes: Vector, exponent: float) -> float:
     """Return the norm of a nonnegative vector, free of overflow."""
-    largest = float(sizes.max(initial=0.0))
-    if largest == 0 or exponent == np.inf:
-        return largest
-    return largest * float(((sizes / largest) ** exponent).sum()) ** (1 / exponent)
+    return power_mean(sizes, np.ones(len(sizes)), exponent)
 
 
 @dataclass(frozen=True)

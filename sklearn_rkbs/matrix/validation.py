@@ -28,7 +28,7 @@ _MANY = 2000
 
 
 @dataclass(frozen=True)
-class Task:
+class MatrixTask:
     """A problem from which observations can be held out."""
 
     space: MatrixSpace
@@ -42,11 +42,11 @@ class Task:
         """Return the task as the solver takes it."""
         return Problem(self.space, self.loss(self.targets, self.weights), self.design)
 
-    def restrict(self, kept: Indices) -> "Task":
+    def restrict(self, kept: Indices) -> "MatrixTask":
         """Return the task on the given observations."""
         space = replace(self.space, observations=self.space.observations.restrict(kept))
         columns = self.targets[kept], self.weights[kept], self.design[kept]
-        return Task(space, *columns, self.loss)
+        return MatrixTask(space, *columns, self.loss)
 
     def predict(self, point: Iterate) -> Vector:
         """Return the predictions of a point, which may come from other observations."""
@@ -93,7 +93,7 @@ class Validated(NamedTuple):
     errors: Vector
 
 
-def validate(task: Task, folds: list[Array], disparity: float = 1.0) -> Validated:
+def validate(task: MatrixTask, folds: list[Array], disparity: float = 1.0) -> Validated:
     """Return the strength of least held-out loss.
 
     ``disparity`` is the ratio of the largest input's variance to the smallest's.
@@ -147,7 +147,7 @@ def _walk(folds: list["_Fold"], first: float, disparity: float) -> Iterator[Vali
 class _Fold:
     """Warm-started fits that leave some observations out."""
 
-    def __init__(self, task: Task, held_out: Array) -> None:
+    def __init__(self, task: MatrixTask, held_out: Array) -> None:
         self.problem = task.restrict(np.flatnonzero(~held_out)).problem()
         self.rest = task.restrict(np.flatnonzero(held_out))
         self.point: Iterate | None = None

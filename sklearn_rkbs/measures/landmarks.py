@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
-from sklearn.utils import check_random_state
 
+from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Indices,
@@ -130,7 +130,7 @@ def choose_landmarks(
     rows. The next batch of pivots goes to the band whose last batch explained most,
     so a smooth band, or one of few inputs or little weight, gets few.
     """
-    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    rng = generator(random_state)
     rows, shares = _candidates(weights, max(_LEAST_CANDIDATES, 3 * count), rng)
     X = take(X, rows)
     X = X if on_host(X) else to_host(X)

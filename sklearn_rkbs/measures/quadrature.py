@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import qmc
-from sklearn.utils import check_random_state
 
+from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.arrays import Vector
 
 _MOST_ENTRIES = 2**28
@@ -29,7 +29,7 @@ def unit_points(count: int, dimension: int, random_state: Any) -> Vector:
         golden = steps * (5**0.5 - 1) / 2 % 1
         points = np.column_stack([steps / count, golden][:dimension])
     else:
-        rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+        rng = generator(random_state)
         if dimension > _SOBOL_DIMENSIONS:
             points = rng.random((count, dimension))
         else:

@@ -39,7 +39,7 @@ from sklearn_rkbs.estimators.cv.paths import (
 )
 from sklearn_rkbs.estimators.progress import Progress, reported_fit
 from sklearn_rkbs.estimators.rows import check_weights
-from sklearn_rkbs.regularizers import Power, as_regularizer
+from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.discrete.sample import Fit
 
 
@@ -325,7 +325,7 @@ def _refit(
 def _has_own_scale(regularizer: Any) -> bool:
     """Tell whether only the solution shows which alpha a point of the path has."""
     phi = as_regularizer(regularizer)
-    return phi.scalable and not (isinstance(phi, Power) and phi.exponent == 2)
+    return phi.scalable and not phi.squared
 
 
 def _results(

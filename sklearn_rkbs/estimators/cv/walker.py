@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_rkbs._solver import Iterate, Options, Problem, Solution
 from sklearn_rkbs.estimators.tasks import Strength
-from sklearn_rkbs.regularizers import Power, Regularizer
+from sklearn_rkbs.regularizers import Regularizer
 
 
 class Walker:
@@ -21,7 +21,7 @@ class Walker:
     ) -> Solution:
         """Return the solution at the next strength."""
         start = self.points[-1] if self.points else None
-        squared = isinstance(regularizer, Power) and regularizer.exponent == 2
+        squared = regularizer.squared
         if (squared or strength.on_path) and self._can_extrapolate(strength.value):
             start = self._extrapolated(strength.value)
         solution = strength.solve(self.problem, regularizer, options, start)

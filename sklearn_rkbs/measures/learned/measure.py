@@ -5,9 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.arrays import Array, Vector, dense
 from sklearn_rkbs._linalg.blocks import one_blas_thread
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
@@ -15,7 +16,7 @@ from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
 from sklearn_rkbs.measures.learned.evidence import fit_evidence
 from sklearn_rkbs.measures.learned.mixture import Mixture
-from sklearn_rkbs.measures.learned.sample import Targets, choose_rows, varying
+from sklearn_rkbs.measures.learned.sample import Targets, draw_rows, varying
 from sklearn_rkbs.measures.learned.wide import wide_bands
 
 #: Input with more columns than this is wide.
@@ -92,9 +93,7 @@ class LearnedMeasure(BaseEstimator):
                 "sample_weight needs a finite, nonnegative entry for each row, and "
                 "they must not all be zero."
             )
-        rng = np.random.default_rng(
-            check_random_state(self.random_state).randint(2**31 - 1)
-        )
+        rng = generator(self.random_state)
         learn = _wide if inputs.shape[1] > MAX_WARPED_COLUMNS else _narrow
         self.bands_, noise = learn(inputs, targets, weights, rng)
         self.noise_ = noise * float(weights[weights > 0].mean())
@@ -111,7 +110,7 @@ def _narrow(
     X: Array, y: Vector, weights: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
     limit = min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // X.shape[1])
-    rows = choose_rows(y, weights, limit, rng)
+    rows = draw_rows(y, weights, limit, rng)
     X = dense(X[rows]).astype(np.float64, copy=False)
     if len(columns := varying(X)) == 0:
         return Bands([Gaussian(0.0)], np.ones(1)), 1.0
@@ -125,7 +124,7 @@ def _narrow(
         mixture.learn(rng)
     bands, noise = mixture.finished()
 
-    rows = choose_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)
+    rows = draw_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)
     targets = targets.take(rows)
     terms = zip(bands.masses(), bands.embed(X[rows]), strict=True)
     gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
@@ -139,7 +138,7 @@ def _wide(
     X: Array, y: Vector, weights: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
     kernels = wide_bands(X, weights).kernels
-    rows = choose_rows(y, weights, _EVIDENCE_ROWS, rng)
+    rows = draw_rows(y, weights, _EVIDENCE_ROWS, rng)
     X, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
     grams = [kernel(X, X) for kernel in kernels]
     masses, noise = fit_evidence(grams, targets.values, targets.weights)

@@ -53,7 +53,7 @@ def _indicators(y: Vector) -> Array | None:
     return high if (high.sum(axis=1) == 1).all() else None
 
 
-def choose_rows(
+def draw_rows(
     y: Vector, weights: Vector, limit: int, rng: np.random.Generator
 ) -> Indices:
     """Return at most ``limit`` rows of positive weight, in increasing order."""
