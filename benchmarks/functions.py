@@ -7,7 +7,6 @@ the matrices, and runs Clarabel to the same relative gap.
 """
 
 import argparse
-import time
 import warnings
 from functools import partial
 
@@ -15,6 +14,7 @@ import cvxpy as cp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.clock import cpu_timed
 from sklearn_rkbs.functionals import Averages, Derivatives
 from sklearn_rkbs.measures import Nodes
 from sklearn_rkbs.spaces import FourierSpace, PaleyWienerSpace
@@ -126,17 +126,13 @@ def paley_wiener_case(rng):
     return "Paley-Wiener values", partial(space.minimize, x, y, alpha=0.1), problem
 
 
-def timed(action):
-    start = time.process_time()
-    result = action()
-    return time.process_time() - start, result
-
-
 def compare(name, fit, problem):
-    ours, f = min((timed(fit) for _ in range(3)), key=lambda pair: pair[0])
+    ours, f = min((cpu_timed(fit) for _ in range(3)), key=lambda pair: pair[0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        theirs, optimum = timed(lambda: problem.solve(cp.CLARABEL, tol_gap_rel=1e-6))
+        theirs, optimum = cpu_timed(
+            lambda: problem.solve(cp.CLARABEL, tol_gap_rel=1e-6)
+        )
     print(
         f"{name:26}{ours:9.3f}{theirs:10.2f}{theirs / ours:8.0f}"
         f"{f.objective / optimum - 1:13.0e}",

@@ -10,7 +10,6 @@ import os
 import resource
 import subprocess
 import sys
-import time
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # Must be set before SciPy is imported.
 
@@ -19,6 +18,7 @@ from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_friedman1
 
+from benchmarks.clock import wall_timed
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 
 CASES = {
@@ -46,13 +46,6 @@ def device_of(library):
     return torch.cuda.get_device_name(), move, torch.cuda.max_memory_allocated
 
 
-def timed(model, X, y):
-    # A fit ends by reading its results on the host, so the device is idle by then.
-    start = time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - start
-
-
 def run(case, library, with_cpu):
     rows, model = CASES[case]
     X, y = make_friedman1(rows, 20, noise=1, random_state=0)
@@ -60,7 +53,8 @@ def run(case, library, with_cpu):
     card, move, peak = device_of(library)
     with config_context(array_api_dispatch=True):
         clone(model).fit(move(X[:1000]), move(y[:1000]))
-        times = [timed(model, move(X), move(y)) for _ in range(3)]
+        # A fit ends by reading its results on the host, so the device is idle by then.
+        times = [wall_timed(model.fit, move(X), move(y))[0] for _ in range(3)]
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     report = (
         f"{case}: {rows} rows, {library} on {card}: {np.median(times):.2f} s (first "
@@ -68,9 +62,9 @@ def run(case, library, with_cpu):
         f"host, n_components_ {model.n_components_}"
     )
     if with_cpu:
-        local = clone(model)
+        seconds, local = wall_timed(clone(model).fit, X, y)
         report += (
-            f"; {os.cpu_count()} CPU cores {timed(local, X, y):.1f} s, objectives "
+            f"; {os.cpu_count()} CPU cores {seconds:.1f} s, objectives "
             f"differ by {abs(model.objective_ / local.objective_ - 1):.1e}"
         )
     print(report, flush=True)

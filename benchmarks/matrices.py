@@ -8,7 +8,6 @@ doc/matrices.rst says where both come from.
 """
 
 import argparse
-import time
 
 import cvxpy as cp
 import numpy as np
@@ -19,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks import tables
+from benchmarks.clock import cpu_timed
 from sklearn_rkbs import (
     BanachMetricLearner,
     BanachMultiTaskRegressor,
@@ -28,11 +28,6 @@ from sklearn_rkbs import (
 METRIC_TABLES = ("magic", "spambase", "phoneme", "satimage", "letter")
 METRIC_ROWS = 2000
 NOISE_COLUMNS = 20
-
-
-def timed(function, *arguments):
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
 
 
 def school(path):
@@ -49,7 +44,7 @@ def school(path):
     print(f"{'School':44}{'RMSE':>8}{'seconds':>8}")
     pooled = np.c_[X, member]
     ridge = RidgeCV(np.geomspace(1e-2, 1e3, 11))
-    ridge, seconds = timed(ridge.fit, pooled[~test], y[~test])
+    seconds, ridge = cpu_timed(ridge.fit, pooled[~test], y[~test])
     report(
         "RidgeCV, pooled, a column for each school",
         ridge.predict(pooled[test]),
@@ -57,7 +52,7 @@ def school(path):
     )
     for settings in [{}, {"p": 1}, {"p": 2}, {"task_matrix": None}]:
         model = BanachMultiTaskRegressor(**settings)
-        _, seconds = timed(model.fit, X[~test], Y[~test])
+        seconds, _ = cpu_timed(model.fit, X[~test], Y[~test])
         report(
             str(settings or "defaults"), model.predict(X[test])[member[test]], seconds
         )
@@ -73,7 +68,7 @@ def davis(path):
             column_kernel=data["target_similarity"],
             **settings,
         )
-        _, seconds = timed(model.fit, np.argwhere(~test), affinity[~test])
+        seconds, _ = cpu_timed(model.fit, np.argwhere(~test), affinity[~test])
         error = np.mean((model.predict(np.argwhere(test)) - affinity[test]) ** 2)
         print(f"  {settings or 'defaults'!s:42}{error:8.4f}{seconds:8.2f}")
 
@@ -139,8 +134,8 @@ def against_scs():
         pairwise_problem(rng, "schatten"),
         pairwise_problem(rng, "two_sided"),
     ]:
-        ours = min(timed(model.fit, *data)[1] for _ in range(3))
-        least, theirs = timed(cp.Problem(cp.Minimize(objective)).solve, cp.SCS)
+        ours = min(cpu_timed(model.fit, *data)[0] for _ in range(3))
+        theirs, least = cpu_timed(cp.Problem(cp.Minimize(objective)).solve, cp.SCS)
         print(
             f"  {name:42}{ours:8.3f}{theirs:8.2f}{theirs / ours:8.0f}"
             f"  {model.objective_:.6g} {least:.6g}"
@@ -156,7 +151,7 @@ def metric_scores(name, noise, seed):
     X, y = np.c_[X[rows], rng.normal(size=(len(rows), noise))], y[rows]
     X = StandardScaler().fit(X[:size]).transform(X)
     learners = NeighborhoodComponentsAnalysis(random_state=0), BanachMetricLearner()
-    seconds = [timed(learner.fit, X[:size], y[:size])[1] for learner in learners]
+    seconds = [cpu_timed(learner.fit, X[:size], y[:size])[0] for learner in learners]
     accuracies = [
         KNeighborsClassifier(3).fit(Z[:size], y[:size]).score(Z[size:], y[size:])
         for Z in [X, *(learner.transform(X) for learner in learners)]

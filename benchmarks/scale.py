@@ -24,15 +24,10 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
+from benchmarks.clock import wall_timed
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 
 TEST_ROWS = 50_000
-
-
-def timed(fit, *arguments):
-    start = time.perf_counter()
-    fit(*arguments)
-    return time.perf_counter() - start
 
 
 def rmse(predicted, y):
@@ -44,7 +39,7 @@ def evaluate(model, X, y, X_test, y_test):
     if ours:  # Loads the compiled loops.
         clone(model).fit(np.array(X[:600]), y[:600])
     start = time.process_time()
-    result = {"seconds": timed(model.fit, X, y)}
+    result = {"seconds": wall_timed(model.fit, X, y)[0]}
     result["CPU seconds"] = time.process_time() - start
     if is_classifier(model):
         result["error"] = float(np.mean(model.predict(X_test) != y_test))
@@ -108,7 +103,7 @@ def nystroem():
             features[rows] = mapping.transform(X[rows])
         ridge.fit(features, y)
 
-    seconds = timed(fit)
+    seconds = wall_timed(fit)[0]
     predicted = ridge.predict(mapping.transform(X_test))
     return {"seconds": seconds, "error": rmse(predicted, y_test)}
 
@@ -145,10 +140,10 @@ def on_two_workers(model, rows, columns, kill):
         victim, y = psutil.Process(cluster.workers[0].pid), y.compute()
         if kill:
             threading.Timer(10, victim.kill).start()
-        result = {"seconds": timed(model.fit, X, y), "data GB": X.nbytes / 1e9}
+        result = {"seconds": wall_timed(model.fit, X, y)[0], "data GB": X.nbytes / 1e9}
         result |= {"workers killed": int(not victim.is_running()), "GiB": peak_memory()}
     local = clone(model)
-    result["local seconds"] = timed(local.fit, X.compute(), y)
+    result["local seconds"] = wall_timed(local.fit, X.compute(), y)[0]
     return result | {"objectives differ": abs(model.objective_ / local.objective_ - 1)}
 
 

@@ -1,5 +1,7 @@
 """Small data for any estimator of the package, and ways to look at its fit."""
 
+import tracemalloc
+
 import numpy as np
 from sklearn.base import is_classifier
 
@@ -26,6 +28,15 @@ def small_search(cls, **params):
 
 def one_of_each():
     return [cls() for cls in CORE + MATRICES] + [small_search(cls) for cls in SEARCHES]
+
+
+def peak_bytes(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def name_of(value):

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import joblib
@@ -22,6 +21,7 @@ from models import (
     name_of,
     one_of_each,
     outputs,
+    peak_bytes,
     small_search,
     takes_labels,
 )
@@ -81,15 +81,6 @@ def model(request):
 
 def refit(model, X, y, sample_weight=None, **params):
     return clone(model).set_params(**params).fit(X, y, sample_weight)
-
-
-def peak_bytes(function, *arguments):
-    tracemalloc.start()
-    try:
-        function(*arguments)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @each(CLASSIFIERS, [BanachSVC(loss="log_loss"), small_search(BanachSVCCV)])

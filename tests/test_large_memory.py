@@ -1,9 +1,8 @@
 """Working memory, mapped files and requests that cannot fit."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from models import peak_bytes
 from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
@@ -27,15 +26,6 @@ MODELS = [
 
 def targets_for(model):
     return np.digitize(y, [12, 17]) if is_classifier(model) else y
-
-
-def peak_bytes(function, *arguments):
-    tracemalloc.start()
-    try:
-        function(*arguments)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def mapped(array, folder):

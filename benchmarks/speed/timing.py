@@ -1,13 +1,10 @@
 """Data, clocks and reporting that the sections share."""
 
-import time
-
 import numpy as np
 from sklearn.preprocessing import scale
 
 from benchmarks import tables
-
-clock = time.perf_counter
+from benchmarks.clock import wall_timed
 
 
 def standardised(name, rows=None):
@@ -22,9 +19,8 @@ def timed(function, budget=0.5, most=200):
     """Return the median seconds of a call, repeated within a budget, and its result."""
     times = []
     while not times or (sum(times) < budget and len(times) < most):
-        start = clock()
-        result = function()
-        times.append(clock() - start)
+        seconds, result = wall_timed(function)
+        times.append(seconds)
     return float(np.median(times)), result
 
 
