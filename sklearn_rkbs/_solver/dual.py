@@ -15,7 +15,7 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
-from sklearn_rkbs._solver import newton, tall, working_sets
+from sklearn_rkbs._solver import groups, newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 from sklearn_rkbs._solver.subproblem import State, Subproblem
@@ -115,26 +115,30 @@ def minimize(
     """
     allowed = allowed or partial(problem.allowed_gap, options.tol)
     current = _certify(problem, _first_iterate(problem, strength, start))
-    records = _Records(current, allowed)
+    records, hilbert = _Records(current, allowed), problem.space.hilbert
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
     single, forcing, n_iter, misses = True, 0.01, 0, 0
     short: Status = "stalled"
-    lap_gap = records.gap
+    lap_gap, primal_steps = records.gap, groups.steps(problem, current.point)
     while n_iter < most_steps and records.idle < _PATIENCE:
         # A few more steps are worth taking for exact zeros.
         if records.converged and not 0 < misses < _MOST_ROUNDINGS:
             break
-        previous = _sharpen(problem, current)
-        slack = 0.0 if problem.space.hilbert else forcing * records.distance(previous)
-        current = _step(problem, previous, single, _Goal(allowed, slack))
         n_iter += 1
-        records.update(current)
-        if records.converged or current.space_gap <= records.allowed_gap:
-            misses = 0 if _round(problem, current, records, 0.2**misses) else misses + 1
-        if problem.space.hilbert:
-            single &= current.gap < 0.1 * previous.gap
-        elif records.idle:
-            single, forcing = False, max(0.3 * forcing, 1e-4)
+        if (point := next(primal_steps, None)) is not None:
+            records.offer(current := _certify(problem, point))
+        else:
+            previous = _sharpen(problem, current)
+            slack = 0.0 if hilbert else forcing * records.distance(previous)
+            current = _step(problem, previous, single, _Goal(allowed, slack))
+            records.update(current)
+            if records.converged or current.space_gap <= records.allowed_gap:
+                rounded = _round(problem, current, records, 0.2**misses)
+                misses = 0 if rounded else misses + 1
+            if hilbert:
+                single &= current.gap < 0.1 * previous.gap
+            elif records.idle:
+                single, forcing = False, max(0.3 * forcing, 1e-4)
         if options.report and options.report(records.best.objective, records.gap):
             short = "stopped"
             break

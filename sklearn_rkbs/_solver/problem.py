@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Intercepts
+from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs.losses import BoxLoss, Loss
 
@@ -32,6 +33,16 @@ class Space(ABC):
     @abstractmethod
     def element(self, a: Vector, lifted: Vector) -> "Element":
         """Return the function that is dual to a. It must be cheap, and allow a = 0."""
+
+
+class Groups(NamedTuple):
+    """A function of explicit features, whose norm sums the lengths of their groups."""
+
+    features: RowMatrix
+    #: A column for each group of one or two; flattened, they follow ``features``.
+    coefficients: Vector
+    #: Gives the space with multipliers in proportion to a length for each group.
+    weighted: Callable[[Vector], Space]
 
 
 class Element(ABC):
@@ -83,6 +94,10 @@ class Element(ABC):
 
     def rounded(self, boldness: float) -> Space | None:
         """Return the Hilbert space of those multipliers, negligible ones set to 0."""
+        return None
+
+    def groups(self) -> Groups | None:
+        """Return the function as groups of coefficients, if its norm is their sum."""
         return None
 
     def sharpened(self) -> Space | None:

@@ -166,6 +166,11 @@ class FeatureComponents(Components):
     def __post_init__(self) -> None:
         self.size = self.features.size
 
+    @property
+    def tiled(self) -> bool:
+        """Whether the columns run through the components in order, once or twice."""
+        return _is_tiled(self.groups)
+
     def lift(self, a: Vector) -> Vector:
         support = np.flatnonzero(a)
         if not len(support):
@@ -201,6 +206,11 @@ class FeatureComponents(Components):
         return FeatureComponents(self.features.restrict(rows).stored(), self.groups)
 
 
+def _is_tiled(groups: Indices) -> bool:
+    count, places = int(groups.max()) + 1, np.arange(len(groups))
+    return len(groups) in (count, 2 * count) and np.array_equal(groups, places % count)
+
+
 class _GroupMetric:
     """The Hessian in feature space, M = D (I - shrink w w')^2 D.
 
@@ -223,8 +233,7 @@ class _GroupMetric:
         else:
             self.unit = lifted / np.sqrt(np.maximum(squares, 1e-300))[groups]
             self.stretch = (along - self.across) * self.unit
-            count = len(eta)
-            self.tiled = np.array_equal(groups, np.arange(len(groups)) % count)
+            self.tiled = _is_tiled(groups)
         self.axis = bend.mixture[groups] * lifted / along
         length = float(self.axis @ self.axis)
         if length > 0:
@@ -263,7 +272,7 @@ class _GroupMetric:
         if self.stretch is None:
             return scaled
         count = int(self.groups.max()) + 1
-        if self.tiled and len(self.groups) == 2 * count:
+        if self.tiled:
             unit, stretch = like(self.unit, rows), like(self.stretch, rows)
             along = rows[:, :count] * unit[:count]
             along += rows[:, count:] * unit[count:]

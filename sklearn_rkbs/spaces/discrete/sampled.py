@@ -7,8 +7,8 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
-from sklearn_rkbs._solver import Element, Space
-from sklearn_rkbs.spaces.discrete.components import Components
+from sklearn_rkbs._solver import Element, Groups, Space
+from sklearn_rkbs.spaces.discrete.components import Components, FeatureComponents
 from sklearn_rkbs.spaces.discrete.maximum import Multipliers
 from sklearn_rkbs.spaces.discrete.weighting import (
     Fixed,
@@ -112,6 +112,19 @@ class SampledElement(Element):
         if not isinstance(weighting, Multipliers):
             return None
         return replace(self.space, weighting=weighting.rounded(self.squares, boldness))
+
+    def groups(self) -> Groups | None:
+        space, count = self.space, len(self.eta)
+        components = space.components
+        if not isinstance(space.weighting, Multipliers):
+            return None
+        if not (isinstance(components, FeatureComponents) and components.tiled):
+            return None
+        return Groups(
+            components.features,
+            self.eta * self.lifted.reshape(-1, count),
+            lambda sizes: SampledSpace.of(components, space.weights, 1, sizes),
+        )
 
     def curvature(self, single: bool) -> Gram:
         space = self.space
