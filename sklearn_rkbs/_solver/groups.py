@@ -13,7 +13,7 @@ from sklearn_rkbs._linalg.arrays import Indices, Vector, to_host
 from sklearn_rkbs._linalg.blocks import one_blas_thread
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import polar
-from sklearn_rkbs._solver.newton import line_search
+from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.polar import GroupedPoint, lengths
 from sklearn_rkbs._solver.problem import Groups, Problem
 from sklearn_rkbs._solver.solution import Iterate
@@ -65,6 +65,7 @@ class _Descent:
         if crowded or not self.objective < problem.scale:
             self.g, self.b = np.zeros_like(self.g), problem.first_offsets
             self.z = self.design @ self.b
+        self.damping = Damping(len(self.z))
 
     @property
     def objective(self) -> float:
@@ -95,6 +96,7 @@ class _Descent:
         columns = np.ravel(chosen + count * np.arange(size)[:, None])
         features = self.groups.features.select(columns)
         a, curvature = self.response(self.z)
+        curvature = self.damping.added_to(curvature)
         hessian, pull, spread, shift = _model(features, self.design, a, curvature)
         point = GroupedPoint(g, pull.reshape(g.shape), self.strength)
         with one_blas_thread():
@@ -109,6 +111,7 @@ class _Descent:
             return float(2 * self.strength * (norm + t * growth) * growth - fall)
 
         t = line_search(slope, slope(0.0))
+        self.damping.learn(self.response, self.z, a, change, t)
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
         return point.violation

@@ -181,6 +181,36 @@ def line_search(slope: Callable[[float], float], initial: float) -> float:
     return float(brentq(flattened, 0.0, 1.0, xtol=1e-300, rtol=1e-10, disp=False))
 
 
+class Damping:
+    """Stands in for the curvature at rows that have none."""
+
+    def __init__(self, size: int) -> None:
+        self.secants = np.zeros(size)
+
+    def added_to(self, curvature: Vector) -> Vector:
+        """Return the curvature for the next step."""
+        return np.where(curvature > 0, curvature, self.secants)
+
+    def learn(
+        self,
+        response: Callable[[Vector], tuple[Vector, Vector]],
+        z: Vector,
+        wanted: Vector,
+        change: Vector,
+        length: float,
+    ) -> None:
+        """Give the rows that cut a step short the curvature of their secants.
+
+        Otherwise each step would learn of just the first few kinks in its way.
+        """
+        self.secants *= 0.7 if length < 0.9 else 0.0
+        if length < 0.7:
+            ahead = min(10 * length, 1.0) * change
+            turn = np.abs(response(z + ahead)[0] - wanted)
+            secants = turn / np.maximum(np.abs(ahead), 1e-300)
+            self.secants = np.maximum(self.secants, secants)
+
+
 def descend(sub: Subproblem, state: State) -> State:
     """Return a state that reaches the goal, or the best that rounding allows."""
     loss = sub.problem.loss

@@ -20,7 +20,7 @@ from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.gram import FeatureGram, Gram
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.running import RunningSum
-from sklearn_rkbs._solver.newton import line_search
+from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.subproblem import State, Subproblem
 from sklearn_rkbs._solver.thinning import Sampler, Screen
@@ -101,8 +101,7 @@ class _Descent:
         self.u, self.b = np.zeros(self.features.width), start.offsets
         self.widest, self.idle = _width(sub.problem, math.inf), 0
         self.hessian: _Hessian | None = None
-        #: Stands in for the curvature at rows that have none.
-        self.damping = np.zeros(self.features.size)
+        self.damping = Damping(self.features.size)
         #: How far the start is from the predictions that the first model is taken at.
         self.lag: Vector = start.values + self.design @ self.b - progress.z
 
@@ -210,7 +209,7 @@ class _Descent:
         """Take a step, and return the solution if it is found."""
         progress = self.progress
         wanted, curvature = self.response(progress.z)
-        damped = np.where(curvature > 0, curvature, self.damping)
+        damped = self.damping.added_to(curvature)
         model = _Model(wanted, progress.sampler.thin(damped))
         move = self.direction(model)
         screen = progress.screen if may_estimate else None
@@ -231,23 +230,11 @@ class _Descent:
         length = min(self.length(wanted, move, change), trusted)
         assumed = model.curvature @ change**2 + move.du @ move.du / self.sub.factor
         progress.sampler.review(curvature * change**2, assumed)
-        self.damp(wanted, change, length)
+        self.damping.learn(self.response, progress.z, wanted, change, length)
         self.advance(move, change, length, rows)
         self.idle = 0 if -move.slope > 1e-15 * self.sub.problem.scale else self.idle + 1
         self.adapt_smoothing(-move.slope, length)
         return None
-
-    def damp(self, wanted: Vector, change: Vector, length: float) -> None:
-        """Give the rows that cut a step short the curvature of their secants.
-
-        Otherwise each step would learn of just the first few kinks in its way.
-        """
-        self.damping *= 0.7 if length < 0.9 else 0.0
-        if length < 0.7:
-            ahead = min(10 * length, 1.0) * change
-            turn = np.abs(self.response(self.progress.z + ahead)[0] - wanted)
-            secants = turn / np.maximum(np.abs(ahead), 1e-300)
-            self.damping = np.maximum(self.damping, secants)
 
     def is_telling(self, curvature: Vector) -> bool:
         """Tell whether the sampled rows show the gap, and cost less than a pass."""
