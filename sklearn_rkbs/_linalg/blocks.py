@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,7 +22,16 @@ _DEVICE_ENTRIES = 2**27
 
 # Held by the one loop that has the threads. Nested and concurrent loops run serially.
 _threads_taken = threading.Lock()
-_local = threading.local()
+
+
+class _Workers(threading.local):
+    """The pool that this thread's loops may use, if ``threads`` is above 1."""
+
+    threads = 1
+    pool: ThreadPoolExecutor
+
+
+_local = _Workers()
 
 
 @functools.cache
@@ -63,17 +73,17 @@ def spans(size: int, step: int) -> list[slice]:
 
 @contextmanager
 def block_threads() -> Iterator[None]:
-    """Hand BLAS's threads to ``map_blocks``. Idle BLAS threads would spin beside it."""
+    """Hand BLAS's threads to the loops below. Idle, they would spin beside them."""
     with one_blas_thread() as threads:
         if threads == 1:
             yield
             return
         with ThreadPoolExecutor(threads) as pool:
-            _local.map = pool.map
+            _local.pool, _local.threads = pool, threads
             try:
                 yield
             finally:
-                _local.map = map
+                _local.threads = 1
 
 
 def map_blocks(
@@ -84,12 +94,32 @@ def map_blocks(
         yield from map(function, blocks)
         return
     with block_threads():
-        yield from getattr(_local, "map", map)(function, blocks)
+        yield from (_local.pool.map if _local.threads > 1 else map)(function, blocks)
 
 
 def for_blocks(
-    function: Callable[[slice], None], blocks: list[slice], threaded: bool = True
+    function: Callable[[T], None], blocks: list[T], threaded: bool = True
 ) -> None:
-    """Call a function that writes its own result for each block."""
-    for _ in map_blocks(function, blocks, threaded):
-        pass
+    """Call a function that writes its own result for each block.
+
+    The caller works too, and no thread waits between blocks, so short loops gain.
+    """
+    waiting = iter(blocks)
+
+    def work() -> None:
+        try:
+            for block in waiting:
+                function(block)
+        finally:  # After an error or Ctrl-C, leave nothing for the others.
+            deque(waiting, maxlen=0)
+
+    if not threaded or len(blocks) < 2:
+        work()
+        return
+    with block_threads():
+        count = min(_local.threads, len(blocks)) - 1
+        helpers = [_local.pool.submit(work) for _ in range(count)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

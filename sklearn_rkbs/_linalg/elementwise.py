@@ -54,7 +54,7 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
 
 def _plain(array: Array) -> Array:
     """Return a C-ordered, writable array: any other kind would compile again."""
-    return np.require(array, requirements=["C", "W", "E"])
+    return np.array(array, order="C", copy=None if array.flags.writeable else True)
 
 
 def decayed_product(
@@ -73,7 +73,7 @@ def decayed_product(
     def fill(rows: slice) -> None:
         compiled.decayed_sums(A[rows], B, squared, column, out[rows])
 
-    step = compiled.STRIP * max(1, 4096 // max(len(B), 1))
+    step = compiled.STRIP * max(1, 1024 // max(len(B), 1))
     for_blocks(fill, [slice(start, start + step) for start in range(0, len(A), step)])
     return out.reshape(-1, *weights.shape[1:])
 

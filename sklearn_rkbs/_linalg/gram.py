@@ -179,10 +179,14 @@ class KernelGram(BlockGram):
         self.size, self.single = rows.shape[0], is_single(rows)
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
-        out = self.low_rank @ (self.signs * (values @ take(self.low_rank, columns)))
-        for weight, kernel, Z in self.bands:
-            out += kernel.product(Z, take(Z, columns), weight * values)
-        return out
+        out, *others = (
+            kernel.product(Z, take(Z, columns), weight * values)
+            for weight, kernel, Z in self.bands
+        )
+        if self.signs.size:
+            mixed = self.signs * (values @ take(self.low_rank, columns))
+            others.append(self.low_rank @ mixed)
+        return sum(others, out)
 
     def restrict(self, rows: Indices | None) -> Gram:
         size = self.size if rows is None else len(rows)

@@ -1,6 +1,7 @@
 """Kernel matrices and their products with vectors, tile by tile."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -33,7 +34,7 @@ class Pairwise(Protocol):
 
 
 def _threaded(A: Array, B: Array) -> bool:
-    return on_host(A) and A.shape[0] * B.shape[0] * max(A.shape[1], 16) > 2**24
+    return on_host(A) and A.shape[0] * B.shape[0] * max(A.shape[1], 16) > 2**23
 
 
 def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
@@ -70,11 +71,10 @@ def kernel_matrix(terms: Sequence[Term]) -> Array:
         device=None if on_host(first) else first.device,
     )
 
-    def fill(rows: slice) -> None:
-        for columns in column_spans:
-            out[rows, columns] = tile(rows, columns)
+    def fill(place: tuple[slice, slice]) -> None:
+        out[place] = tile(*place)
 
-    for_blocks(fill, row_spans, _threaded(first, second))
+    for_blocks(fill, list(product(row_spans, column_spans)), _threaded(first, second))
     return out
 
 

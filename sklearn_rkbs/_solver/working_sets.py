@@ -4,9 +4,10 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector, on_host, to_host
+from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._linalg.blocks import block_threads
 from sklearn_rkbs._linalg.gram import BlockGram, Gram, KernelGram
+from sklearn_rkbs._solver.memory import HeldBlock, HeldColumns
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import directional_slopes, smo
 from sklearn_rkbs._solver.subproblem import State, Subproblem
@@ -45,7 +46,8 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
     a, values, n = state.a.copy(), state.values.copy(), gram.size
     ridge = np.zeros(n) if loss.ridge is None else loss.ridge
     epsilon, least = float(loss.epsilon), _least_size(n)
-    rows, block, work = np.zeros(0, np.intp), None, 0.0
+    block, work = HeldBlock(gram), 0.0
+    columns = HeldColumns(gram) if HeldColumns.pays(gram) else None
     origin, farthest = state, 1e6 * sub.problem.scale**0.5
     while True:
         slopes = values - loss.targets + ridge * a
@@ -57,16 +59,14 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
         gap, goal = sub.progress(state)
         if gap <= goal or work > _newton_work(n, free, int(np.count_nonzero(a))):
             return state, gap <= goal
-        if block is None or len(rows) < n:
+        if len(block.rows) < n:
             # Free rows move together: sets that cannot hold them all zigzag.
             size = min(least + free, _MOST_ROWS)
-            rows = _select(level - rising, falling - level, rows, size)
-            block = gram.block(*[rows if len(rows) < n else None] * 2)
-            block = np.ascontiguousarray(block) if on_host(block) else to_host(block)
-        size, moved = len(rows), a[rows]
+            block.hold(_select(level - rising, falling - level, block.rows, size))
+        rows, size, moved = block.rows, len(block.rows), a[block.rows]
         reduction = 0.05 if size < n else min(max(goal / gap, 1e-3), 0.3)
         bounds = loss.lower[rows], loss.upper[rows], epsilon
-        quadratic = block, sub.factor, ridge[rows], slopes[rows]
+        quadratic = block.matrix, sub.factor, ridge[rows], slopes[rows]
         steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
         # Without an upper bound, a block that rounding made indefinite lets a run off.
         if not (np.abs(moved) * np.sqrt(ridge[rows])).max() <= farthest:
@@ -76,12 +76,16 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
         if not len(changed):
             return state, False
         a[rows] = moved
-        if size < n:
-            values += sub.factor * gram.multiply(change[changed], rows[changed])
-            work += size * size + n * len(changed)
+        moves = sub.factor * change[changed], rows[changed]
+        if size == n:
+            matrix = block.matrix[:n, :n]
+            values[rows] += sub.factor * (change.astype(matrix.dtype) @ matrix)
+        elif columns:
+            inside = (bounds[0] < moved) & (moved < bounds[1]) & (moved != 0)
+            values += columns.multiply(*moves, inside[changed])
         else:
-            values += sub.factor * (change.astype(block.dtype) @ block)
-        work += 3e5 + 2 * steps * size
+            values += gram.multiply(*moves)
+        work += 3e5 + 2 * steps * size + (size < n) * (size * size + n * len(changed))
 
 
 def _least_size(n: int) -> int:

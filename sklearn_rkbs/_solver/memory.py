@@ -1,0 +1,88 @@
+"""Entries of the Gram matrix that one working set leaves for the next.
+
+Free rows stay in the set and move in every round, so their entries are worth keeping.
+"""
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Indices, Vector, on_host, to_host
+from sklearn_rkbs._linalg.gram import BlockGram, KernelGram
+
+_WORTH_HOLDING = 400
+_COLUMN_BYTES = 2**27
+
+
+class HeldBlock:
+    """The matrix of a working set, in which new rows take the places of old ones."""
+
+    def __init__(self, gram: BlockGram) -> None:
+        self.gram, self.rows = gram, np.zeros(0, np.intp)
+        #: Its top left corner belongs to ``rows``.
+        self.matrix: Vector = np.zeros((0, 0))
+
+    def hold(self, wanted: Indices) -> None:
+        """Make ``rows`` the wanted ones, in some order."""
+        size, old = len(wanted), self.rows[: len(wanted)]
+        if size < _WORTH_HOLDING:
+            return self._renew(wanted)
+        missing = np.zeros(self.gram.size, dtype=bool)
+        missing[wanted] = True
+        vacant = np.append(~missing[old], np.ones(size - len(old), dtype=bool))
+        if 3 * np.count_nonzero(vacant) > size:
+            return self._renew(wanted)
+        if size > len(self.matrix):
+            room = size + size // 4
+            self.matrix, earlier = np.empty((room, room), self.matrix.dtype), self.matrix
+            self.matrix[: len(old), : len(old)] = earlier[: len(old), : len(old)]
+        missing[old] = False
+        places, fresh = np.flatnonzero(vacant), np.flatnonzero(missing)
+        self.rows = np.resize(old, size)
+        self.rows[places] = fresh
+        if len(fresh):
+            block = self._block(self.rows, fresh)
+            self.matrix[:size, places], self.matrix[places, :size] = block, block.T
+
+    def _renew(self, wanted: Indices) -> None:
+        rows = wanted if len(wanted) < self.gram.size else None
+        self.rows, self.matrix = wanted, self._block(rows, rows)
+
+    def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
+        block = self.gram.block(rows, columns)
+        return np.ascontiguousarray(block) if on_host(block) else to_host(block)
+
+
+class HeldColumns:
+    """Products with a Gram matrix that keep the columns of the free rows."""
+
+    def __init__(self, gram: BlockGram) -> None:
+        self.gram, dtype = gram, np.dtype(np.float32 if gram.single else np.float64)
+        room = min(gram.size, _COLUMN_BYTES // (dtype.itemsize * gram.size))
+        self.columns = np.empty((room, gram.size), dtype)
+        #: The place of each row's column, or -1; and which places are taken.
+        self.places, self.taken = np.full(gram.size, -1), np.zeros(room, dtype=bool)
+
+    @staticmethod
+    def pays(gram: BlockGram) -> bool:
+        """Tell whether a column costs much more to compute than to store and read."""
+        if not (isinstance(gram, KernelGram) and on_host(gram.bands[0][2])):
+            return False
+        width = sum(Z.shape[1] for *_, Z in gram.bands)
+        return width > max(16, gram.size / 500)
+
+    def multiply(self, values: Vector, rows: Indices, free: Vector) -> Vector:
+        """Return ``gram.multiply(values, rows)``, and keep what the free rows need."""
+        joining = rows[free & (self.places[rows] < 0)]
+        vacant = np.flatnonzero(~self.taken)[: len(joining)]
+        if len(vacant):
+            joining = joining[: len(vacant)]
+            self.columns[vacant] = self.gram.block(joining, None)
+            self.places[joining], self.taken[vacant] = vacant, True
+        places = self.places[rows]
+        held = places >= 0
+        weights = np.zeros(places.max() + 1, self.columns.dtype)
+        weights[places[held]] = values[held]
+        product = to_host(weights @ self.columns[: len(weights)])
+        if not held.all():
+            product += self.gram.multiply(values[~held], rows[~held])
+        self.taken[places[held & ~free]], self.places[rows[~free]] = False, -1
+        return product
