@@ -6,6 +6,7 @@ array in memory, on a device, in a file or on a cluster is served by the same co
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -21,7 +22,7 @@ from sklearn_rkbs._linalg.arrays import (
     on_host,
     take,
 )
-from sklearn_rkbs._linalg.blocks import map_blocks, spans
+from sklearn_rkbs._linalg.blocks import block_threads, for_blocks, map_blocks, spans
 
 #: Takes a block of rows, then the same rows of each vector that goes with them.
 RowFunction: TypeAlias = Callable[..., Array]
@@ -127,22 +128,31 @@ def select_rows(X: Array, rows: Indices | None) -> Array:
 
 def map_rows(X: Array, function: RowFunction, step: int) -> Array:
     """Return the function's results on blocks of at most ``step`` rows, stacked."""
-    places: list[Any]
     if isinstance(X, Stream):
-        places = [visit.positions for visit in X.visits]
+        out = None
         parts = X.each(partial(map_rows, function=function, step=step), [])
-    elif X.shape[0] <= step:
+        for visit, part in zip(X.visits, parts, strict=True):
+            out = _stack_for(part, X) if out is None else out
+            out[visit.positions, ...] = part
+        return out
+    if X.shape[0] <= step:
         return function(X)
-    else:
-        places = spans(X.shape[0], step)
-        parts = map_blocks(lambda rows: function(take(X, rows)), places, on_host(X))
-    out: Array = None
-    for rows, part in zip(places, parts, strict=True):
-        if out is None:
-            shape = (X.shape[0], *part.shape[1:])
-            out = namespace(part).empty(shape, dtype=part.dtype, device=part.device)
-        out[rows, ...] = part
+    first, *others = spans(X.shape[0], step)
+
+    def fill(rows: slice) -> None:
+        out[rows, ...] = function(take(X, rows))
+
+    with block_threads() if on_host(X) else nullcontext():
+        out = _stack_for(part := function(take(X, first)), X)
+        out[first, ...] = part
+        for_blocks(fill, others, on_host(X))
     return out
+
+
+def _stack_for(part: Array, X: Array) -> Array:
+    """Return room for results like this part, at all the rows of X."""
+    shape = (X.shape[0], *part.shape[1:])
+    return namespace(part).empty(shape, dtype=part.dtype, device=part.device)
 
 
 def sum_rows(

@@ -26,6 +26,7 @@ from sklearn_rkbs.spaces.discrete.weighting import Bend
 
 # Below this many entries float32 saves too little to be worth a second step.
 _SINGLE_FEATURES = 2**17
+_STORED_FEATURES, _CHEAP_INPUTS = 2**23, 64
 # Band matrices are kept while all of them together have at most this many entries.
 _STACKED_ENTRIES = 2**21
 
@@ -164,7 +165,17 @@ class FeatureComponents(Components):
     groups: Indices
 
     def __post_init__(self) -> None:
-        self.size = self.features.size
+        features, self.size = self.features, self.features.size
+        # Most fits read a large matrix in float32 but for a few passes, and those cost
+        # less to compute than the memory costs to fill.
+        large = self.size * features.width > _STORED_FEATURES
+        if features.tall or not large or features.source.shape[1] > _CHEAP_INPUTS:
+            self.store()
+
+    def store(self) -> RowMatrix:
+        """Keep the features in float64 from now on, if they fit, and return them."""
+        self.features = self.features.stored()
+        return self.features
 
     @property
     def tiled(self) -> bool:
@@ -190,8 +201,10 @@ class FeatureComponents(Components):
     def curvature(
         self, lifted: Vector, eta: Vector, bend: Bend | None, single: bool
     ) -> Gram:
-        features, groups, kept = self.features, self.groups, _significant(eta)
-        if 2 * len(kept) <= len(eta):
+        groups, kept = self.groups, _significant(eta)
+        few = 2 * len(kept) <= len(eta)
+        features = self.features if single and not few else self.store()
+        if few:
             columns = np.flatnonzero(np.isin(groups, kept))
             features, lifted = features.select(columns), lifted[columns]
             groups, eta = np.searchsorted(kept, groups[columns]), eta[kept]
@@ -203,7 +216,7 @@ class FeatureComponents(Components):
     def restrict(self, rows: Indices | None) -> Components:
         if rows is None:
             return self
-        return FeatureComponents(self.features.restrict(rows).stored(), self.groups)
+        return FeatureComponents(self.features.restrict(rows), self.groups)
 
 
 def _is_tiled(groups: Indices) -> bool:

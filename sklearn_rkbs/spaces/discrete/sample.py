@@ -180,4 +180,4 @@ def _loaded(X: Array) -> Array:
 def _features(measure: FeatureMeasure, X: Array, center: Vector | None) -> RowMatrix:
     if sparse.issparse(X) and sparse.issparse(measure.features(X[:1])):
         return RowMatrix(measure.features(X), len(measure.groups()))
-    return measure.matrix(X, center).stored()
+    return measure.matrix(X, center)

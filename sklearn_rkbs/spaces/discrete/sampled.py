@@ -121,7 +121,7 @@ class SampledElement(Element):
         if not (isinstance(components, FeatureComponents) and components.tiled):
             return None
         return Groups(
-            components.features,
+            components.store(),
             self.eta * self.lifted.reshape(-1, count),
             lambda sizes: SampledSpace.of(components, space.weights, 1, sizes),
         )
