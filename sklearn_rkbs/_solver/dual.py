@@ -137,7 +137,7 @@ def minimize(
                 misses = 0 if rounded else misses + 1
             if hilbert:
                 single &= current.gap < 0.1 * previous.gap
-            elif records.idle:
+            elif records.idle > (3 if current.gap > 0.5 * current.objective else 0):
                 single, forcing = False, max(0.3 * forcing, 1e-4)
         if options.report and options.report(records.best.objective, records.gap):
             short = "stopped"
