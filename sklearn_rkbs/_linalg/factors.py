@@ -1,7 +1,7 @@
 """Cholesky factors of matrices that are positive definite only up to rounding."""
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import get_blas_funcs, get_lapack_funcs, lapack
 
 from sklearn_rkbs._linalg.arrays import (
     Array,
@@ -78,6 +78,11 @@ class Cholesky:
             known = out[:, : span.start] @ self.lower[span, : span.start].T
             out[:, span] = (rows[:, span] - known) @ inverse.T
         return out
+
+    def inverse_root(self) -> Vector:
+        """Return the upper triangular ``inv(L).T`` of a float64 matrix on the host."""
+        with one_blas_thread():
+            return np.triu(lapack.dtrtri(self.lower, lower=True)[0].T)
 
 
 def lower_factor(matrix: Array, ridge: Vector) -> Array | None:

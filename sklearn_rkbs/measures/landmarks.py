@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.arrays import (
@@ -109,8 +109,7 @@ class Landmarks(FeatureMeasure):
             matrix = kernel_matrix([(1.0, kernel.block, A, A)])
             # The ridge keeps the features of a repeated or a zero section finite.
             ridge = 1e-3 * _SPANNED * np.diagonal(matrix) + 1e-300
-            inverse = lapack.dtrtri(Cholesky(matrix, ridge).lower, lower=True)[0]
-            triangles.append(np.triu(inverse.T))
+            triangles.append(Cholesky(matrix, ridge).inverse_root())
         return triangles
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.factors import Cholesky
 
 #: The range of the noise, as a multiple of the kernel's variance over the rows.
@@ -19,12 +20,17 @@ def precision(gram: Vector, ridge: Vector) -> Vector:
     intercept takes up.
     """
     inverse, _ = lapack.dpotri(Cholesky(gram, ridge).lower, lower=1, overwrite_c=1)
-    lower = np.tril(inverse)
-    inverse = np.add(lower, lower.T, order="C")
-    np.fill_diagonal(inverse, lower.diagonal())
-    totals = inverse.sum(axis=1)
-    inverse -= np.outer(totals, totals / totals.sum())
-    return inverse
+    totals = blas.dsymv(1.0, inverse, np.ones(len(gram)), lower=1)
+    _deflate_and_mirror(inverse.T, totals, totals / totals.sum())
+    return inverse.T
+
+
+@compiled
+def _deflate_and_mirror(upper: Vector, left: Vector, right: Vector) -> None:
+    """Subtract an outer product from the upper triangle, and copy that to the lower."""
+    for i in range(len(upper)):
+        for j in range(i, len(upper)):
+            upper[i, j] = upper[j, i] = upper[i, j] - left[i] * right[j]
 
 
 def fit_evidence(
@@ -106,13 +112,27 @@ def _step(
     grams: Sequence[Vector], y: Vector, weights: Vector, ridge: Vector
 ) -> tuple[Vector, float]:
     """Return the new weights and the factor of the noise, up to a common scale."""
-    total = weights[0] * grams[0]
-    for weight, gram in zip(weights[1:], grams[1:], strict=True):
-        total += weight * gram
-    inverse = precision(total, ridge)
-    dual = inverse @ y
+    if len(grams) == 1:
+        dual, diagonal = _dual_and_diagonal(grams[0], ridge, y)
+        # The band has the freedom that the noise and the intercept leave.
+        freedoms = np.array([len(y) - 1 - ridge @ diagonal])
+    else:
+        total = weights[0] * grams[0]
+        for weight, gram in zip(weights[1:], grams[1:], strict=True):
+            total += weight * gram
+        inverse = precision(total, ridge)
+        dual, diagonal = inverse @ y, inverse.diagonal()
+        freedoms = np.array([np.vdot(inverse, gram) for gram in grams])
     # Each part grows by the energy that it carries over the freedom that it uses.
     energies = np.array([np.vdot(dual, gram @ dual) for gram in grams])
-    freedoms = np.array([np.vdot(inverse, gram) for gram in grams])
     gains = np.maximum(energies, 1e-100) / np.maximum(freedoms, 1e-10)
-    return weights * gains, ridge @ (dual**2).sum(axis=1) / (ridge @ inverse.diagonal())
+    return weights * gains, ridge @ (dual**2).sum(axis=1) / (ridge @ diagonal)
+
+
+def _dual_and_diagonal(gram: Vector, ridge: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """Return ``precision @ y`` and its diagonal, at half the cost of that matrix."""
+    root = Cholesky(gram, ridge).inverse_root()
+    totals, dual = root @ root.sum(axis=0), root @ (root.T @ y)
+    shares = totals / totals.sum()
+    diagonal = np.vecdot(root, root) - totals * shares
+    return dual - np.outer(shares, dual.sum(axis=0)), diagonal
