@@ -128,7 +128,7 @@ def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) 
 
 
 @numba.njit(inline="always")
-def _horner(x: float, c: tuple[float, ...]) -> float:
+def _horner(x: float, c: Array) -> float:
     total = ((c[0] * x + c[1]) * x + c[2]) * x + c[3]
     return (((total * x + c[4]) * x + c[5]) * x + c[6]) * x + c[7]
 
@@ -149,3 +149,27 @@ def cosines_and_sines(phases: Array, out: Array) -> None:
             )
             sine, cosine = 2 * sine * cosine, 1 - 2 * sine * sine
             cosines[j], sines[j] = 1 - 2 * sine * sine, 2 * sine * cosine
+
+
+@compiled
+def multiply_sincs(A: Array, columns: Array, out: Array) -> None:
+    """Multiply ``out[i, j]`` by sin(u) / u for each ``u = A[i, k] - columns[k, j]``.
+
+    sin(a - b) needs only each row's own sine and cosine. Near u = 0 that formula
+    cancels, and a Taylor sum takes over.
+    """
+    real = A.dtype.type
+    sines, cosines = np.sin(columns), np.cos(columns)
+    taylor = np.array(_SINE, real)
+    for i in range(A.shape[0]):
+        row = out[i]
+        for k in range(A.shape[1]):
+            x, sine, cosine = A[i, k], np.sin(A[i, k]), np.cos(A[i, k])
+            y, sines_y, cosines_y = columns[k], sines[k], cosines[k]
+            for j in range(row.size):
+                u = x - y[j]
+                near = _horner(u * u, taylor)
+                far = sine * cosines_y[j] - cosine * sines_y[j]
+                product = row[j] * (near if abs(u) < real(0.5) else far / u)
+                # Subnormal numbers would slow every later step.
+                row[j] = product if abs(product) > real(1e-18) else real(0)

@@ -87,6 +87,19 @@ def decay(distances: Array) -> Array:
     return flat.reshape(distances.shape)
 
 
+def sinc_products(A: Array, B: Array) -> Array:
+    """Return the product over the inputs of sin(u) / u, with u their differences."""
+    xp = namespace(A)
+    out = xp.ones((A.shape[0], B.shape[0]), dtype=A.dtype, device=A.device)
+    if on_host(A):
+        compiled.multiply_sincs(_plain(A), _plain(B.T), out)
+        return out
+    for k in range(A.shape[1]):
+        u = xp.abs(A[:, k : k + 1] - B[:, k]) + 1e-30
+        out *= xp.sin(u) / u
+    return out
+
+
 def waves(phases: Array) -> Array:
     """Return the cosines of an (n, m) matrix beside its sines, shape (n, 2 m)."""
     if not on_host(phases):

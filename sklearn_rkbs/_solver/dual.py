@@ -20,6 +20,7 @@ from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 from sklearn_rkbs._solver.subproblem import State, Subproblem
 from sklearn_rkbs.losses import Loss
+from sklearn_rkbs.losses.named import PowerLoss
 
 _MOST_STEPS = 1000
 _PATIENCE = 10
@@ -253,7 +254,8 @@ def _step(
         sub = Subproblem(problem, gram, point.factor, goal)
         state, done = working_sets.descend(sub, state)
     if not done:
-        if gram.single and not problem.loss.smooth:  # Its systems are ill-conditioned.
+        kinked = not (problem.loss.smooth or isinstance(problem.loss, PowerLoss))
+        if gram.single and kinked:  # Its systems are ill-conditioned.
             gram = element.curvature(False)
         state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
     a = problem.feasible(state.a)

@@ -22,6 +22,7 @@ from sklearn_rkbs._linalg.elementwise import (
     city_block_distances,
     decay,
     decayed_product,
+    sinc_products,
     squared_distances,
 )
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
@@ -129,12 +130,7 @@ class Sinc(AffineKernel):
     """The product over the inputs of sin(u) / u, with u the scaled difference."""
 
     def block(self, A: Array, B: Array) -> Array:
-        A, B, xp = dense(A), dense(B), namespace(A)
-        total = 1.0
-        for k in range(A.shape[1]):
-            u = xp.abs(A[:, k : k + 1] - B[:, k]) + 1e-30
-            total = total * (xp.sin(u) / u)
-        return total
+        return sinc_products(dense(A), dense(B))
 
 
 class MaternKernel(AffineKernel):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.blocks import one_blas_thread
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.factors import Cholesky
 
@@ -19,8 +20,10 @@ def precision(gram: Vector, ridge: Vector) -> Vector:
     It is the inverse of ``gram + diag(ridge)``, less the part that an unpenalised
     intercept takes up.
     """
-    inverse, _ = lapack.dpotri(Cholesky(gram, ridge).lower, lower=1, overwrite_c=1)
-    totals = blas.dsymv(1.0, inverse, np.ones(len(gram)), lower=1)
+    lower = Cholesky(gram, ridge).lower
+    with one_blas_thread():
+        inverse, _ = lapack.dpotri(lower, lower=1, overwrite_c=1)
+        totals = blas.dsymv(1.0, inverse, np.ones(len(gram)), lower=1)
     _deflate_and_mirror(inverse.T, totals, totals / totals.sum())
     return inverse.T
 
