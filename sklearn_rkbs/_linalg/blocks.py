@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 from sklearn import get_config
 from threadpoolctl import ThreadpoolController
@@ -21,14 +21,14 @@ _CACHE_ENTRIES = 2**17
 _DEVICE_ENTRIES = 2**27
 
 # Held by the one loop that has the threads. Nested and concurrent loops run serially.
-_threads_taken = threading.Lock()
+_threads_taken = threading.RLock()
 
 
 class _Workers(threading.local):
-    """The pool that this thread's loops may use, if ``threads`` is above 1."""
+    """The pool that this thread's loops may use, and its size."""
 
     threads = 1
-    pool: ThreadPoolExecutor
+    pool: ThreadPoolExecutor | None = None
 
 
 _local = _Workers()
@@ -78,12 +78,18 @@ def block_threads() -> Iterator[None]:
         if threads == 1:
             yield
             return
+        outer = _local.pool, _local.threads
         with ThreadPoolExecutor(threads) as pool:
             _local.pool, _local.threads = pool, threads
             try:
                 yield
             finally:
-                _local.threads = 1
+                _local.pool, _local.threads = outer
+
+
+def blas_threads() -> AbstractContextManager[Any]:
+    """Give BLAS back the threads that ``block_threads`` took, if it took any."""
+    return _blas().limit(limits=_local.threads) if _local.pool else nullcontext()
 
 
 def map_blocks(
@@ -94,7 +100,7 @@ def map_blocks(
         yield from map(function, blocks)
         return
     with block_threads():
-        yield from (_local.pool.map if _local.threads > 1 else map)(function, blocks)
+        yield from (_local.pool.map if _local.pool else map)(function, blocks)
 
 
 def for_blocks(
@@ -117,8 +123,8 @@ def for_blocks(
         work()
         return
     with block_threads():
-        count = min(_local.threads, len(blocks)) - 1
-        helpers = [_local.pool.submit(work) for _ in range(count)]
+        pool, count = _local.pool, min(_local.threads, len(blocks)) - 1
+        helpers = [pool.submit(work) for _ in range(count)] if pool else []
         work()
         for helper in helpers:
             if not helper.cancel():

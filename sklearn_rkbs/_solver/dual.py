@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.blocks import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._solver import groups, newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
@@ -257,7 +258,8 @@ def _step(
         kinked = not (problem.loss.smooth or isinstance(problem.loss, PowerLoss))
         if gram.single and kinked:  # Its systems are ill-conditioned.
             gram = element.curvature(False)
-        state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
+        with blas_threads():
+            state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
     a = problem.feasible(state.a)
     lift = element.space.lift  # Tall features keep a running sum of their own.
     lifted = lift(a) if is_tall else point.lifted + lift(a - point.a)

@@ -4,7 +4,7 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -21,6 +21,7 @@ from sklearn_rkbs._linalg.arrays import (
     is_dask,
     take,
 )
+from sklearn_rkbs._linalg.blocks import block_threads
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
 from sklearn_rkbs.estimators.analysis import AnalysisMixin
@@ -290,9 +291,13 @@ class BanachEstimator(
                 fits.append(task.record(sample, solution))
             return fits
 
-        if count == 1:
+        if count > 1:
+            return solve_in_batches(solve, training.tasks, self.n_jobs)
+        # On this many rows a mere dot product wakes BLAS's threads, which then spin
+        # on the cores that the kernel's loops need.
+        long = isinstance(sample.measure, Bands) and sample.components.size > 10_000
+        with block_threads() if long else nullcontext():
             return solve(range(count))
-        return solve_in_batches(solve, training.tasks, self.n_jobs)
 
     def _previous_fits(self, training: Training) -> list[Fit | None]:
         fits = (

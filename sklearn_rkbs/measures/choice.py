@@ -176,7 +176,9 @@ def _mean(X: Array, weights: Vector, function: RowFunction = lambda X: X) -> Vec
     """Return the weighted mean of a function of the rows."""
 
     def part(block: Array, shares: Vector) -> Vector:
-        return to_host(like(shares, block) @ function(block))
+        # Not by BLAS, whose threads would go on spinning well into the solve.
+        terms = like(shares[:, None], block) * function(block)
+        return to_host(namespace(block).sum(terms, axis=0))
 
     return sum_rows(X, part, _step(X), weights / weights.sum())
 
