@@ -70,7 +70,7 @@ def decay_in_place(distances: Array) -> None:
 def _transposed_strip(X: Array, start: int) -> Array:
     """Return a strip of rows as columns, padded so that no loop has a remainder."""
     count = min(STRIP, X.shape[0] - start)
-    strip = np.zeros((X.shape[1], (count + 63) // 64 * 64), X.dtype)
+    strip = np.zeros(((X.shape[1] + 3) // 4 * 4, (count + 63) // 64 * 64), X.dtype)
     for j in range(count):
         for k in range(X.shape[1]):
             strip[k, j] = X[start + j, k]
@@ -79,30 +79,26 @@ def _transposed_strip(X: Array, start: int) -> Array:
 
 @numba.njit(inline="always")
 def _strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -> None:
-    width, size = strip.shape
-    for j in range(size):
-        out[j] = 0
+    left, zero = X.shape[1], X.dtype.type(0)
     # Four inputs a sweep, so that loads and stores of the sums do not dominate.
-    for k in range(0, width - 3, 4):
-        x0, x1, x2, x3 = X[i, k], X[i, k + 1], X[i, k + 2], X[i, k + 3]
+    for k in range(0, strip.shape[0], 4):
+        x0, x1 = X[i, k], X[i, k + 1] if left > 1 else zero
+        x2, x3 = X[i, k + 2] if left > 2 else zero, X[i, k + 3] if left > 3 else zero
         y0, y1, y2, y3 = strip[k], strip[k + 1], strip[k + 2], strip[k + 3]
-        for j in range(size):
+        for j in range(strip.shape[1]):
             d0, d1, d2, d3 = x0 - y0[j], x1 - y1[j], x2 - y2[j], x3 - y3[j]
+            so_far = out[j] if k else zero
             if squared:
-                out[j] = out[j] + d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
+                out[j] = so_far + d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
             else:
-                out[j] += abs(d0) + abs(d1) + abs(d2) + abs(d3)
-    for k in range(width - width % 4, width):
-        x0, y0 = X[i, k], strip[k]
-        for j in range(size):
-            d0 = x0 - y0[j]
-            out[j] += d0 * d0 if squared else abs(d0)
+                out[j] = so_far + abs(d0) + abs(d1) + abs(d2) + abs(d3)
+        left -= 4
 
 
 @compiled
 def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
     """Write the city-block or squared distances between the rows of A and of B."""
-    line = np.empty(STRIP, A.dtype)
+    line = np.zeros(STRIP, A.dtype)
     for start in range(0, B.shape[0], STRIP):
         strip = _transposed_strip(B, start)
         for i in range(A.shape[0]):
@@ -115,16 +111,23 @@ def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
 @compiled
 def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) -> None:
     """Write ``exp(-distances) @ weights`` without ever leaving the fastest cache."""
-    line = np.empty(STRIP, A.dtype)
+    line, partial = np.zeros(STRIP, A.dtype), np.zeros(STRIP, A.dtype)
+    unit = 1e-300  # Keeps the weights within the range of float32.
+    for weight in weights:
+        unit = max(unit, abs(weight))
     for start in range(0, A.shape[0], STRIP):
         strip, totals = _transposed_strip(A, start), np.zeros(STRIP)
         for i in range(B.shape[0]):
             _strip_distances(B, i, strip, squared, line)
-            weight = weights[i]
+            share = A.dtype.type(weights[i] / unit)
             for j in range(strip.shape[1]):
-                totals[j] += weight * _decay(line[j])
+                partial[j] += share * _decay(line[j])
+            if i % 16 == 15 or i == B.shape[0] - 1:  # Long sums need float64.
+                for j in range(STRIP):
+                    totals[j] += partial[j]
+                    partial[j] = 0
         for j in range(min(STRIP, A.shape[0] - start)):
-            out[start + j] = totals[j]
+            out[start + j] = unit * totals[j]
 
 
 @numba.njit(inline="always")

@@ -19,6 +19,7 @@ from sklearn_rkbs.estimators.inputs import gathered
 # Sparse input up to this size is fitted as dense, which is faster and more exact.
 _DENSE_COLUMNS = 2000
 _DENSE_ENTRIES = 2**24
+_SORTED_ENTRIES = 2**16
 
 
 def check_weights(sample_weight: Any, n_samples: int) -> Vector:
@@ -151,28 +152,37 @@ def _refine(ranks: Indices, X: Array, rows: Indices) -> Indices:
 
     A rank is the number of rows that come strictly before.
     """
-    tied = np.arange(len(rows))
-    for column in range(X.shape[1]):
+    tied, start = np.arange(len(rows)), 0
+    while start < X.shape[1]:
         tied = tied[np.bincount(ranks[tied])[ranks[tied]] > 1]
         if not len(tied):
             break
-        values = _entries(X, rows[tied], column)
-        # The first column sorts every row, and one key is much the faster.
-        order = np.lexsort((values, ranks[tied])) if ranks.any() else values.argsort()
-        tied, values, places = tied[order], values[order], np.arange(len(tied))
-        old = ranks[tied]
+        # The first column tells most rows apart. Few others can go all at once.
+        stop = start + 1 + (start > 0) * (_SORTED_ENTRIES // len(tied))
+        values = _entries(X, rows[tied], slice(start, min(stop, X.shape[1])))
+        keys = _sorting_keys(ranks[tied], values)
+        order, places, start = keys.argsort(), np.arange(len(tied)), stop
+        tied, keys, old = tied[order], keys[order], ranks[tied[order]]
         new_rank = np.append(True, old[1:] != old[:-1])
-        new_value = new_rank | np.append(True, values[1:] != values[:-1])
-        ranks[tied] += np.maximum.accumulate(places * new_value)
+        new_key = np.append(True, keys[1:] != keys[:-1])
+        ranks[tied] += np.maximum.accumulate(places * new_key)
         ranks[tied] -= np.maximum.accumulate(places * new_rank)
     return ranks
 
 
-def _entries(X: Array, rows: Indices, column: int) -> Vector:
-    """Return part of one column on the host, and read no more than that."""
-    if isinstance(X, np.ndarray):
-        return X[rows, column]
-    span = slice(column, column + 1)
+def _sorting_keys(ranks: Indices, values: Vector) -> Vector:
+    """Return a key for each row that sorts by its rank and then by its values."""
+    if values.shape[1] == 1:  # Complex numbers sort by their real parts first.
+        return ranks + 1j * values[:, 0] if ranks.any() else values[:, 0]
+    bits = (values + 0.0).view(np.int64)  # The sum turns -0 into 0.
+    words = np.empty((len(ranks), 1 + values.shape[1]), ">i8")
+    words[:, 0], words[:, 1:] = ranks, bits ^ ((bits >> 63) | np.int64(-(2**63)))
+    return words.view(f"S{8 * words.shape[1]}")[:, 0]
+
+
+def _entries(X: Array, rows: Indices, columns: slice) -> Vector:
+    """Return part of some columns on the host, and read no more than that."""
     if isinstance(X, Stream):
-        return take(X.select(rows), span, axis=1)[:, 0]
-    return to_host(take(take(X, span, axis=1), rows))[:, 0]
+        return take(X.select(rows), columns, axis=1)
+    part = take(X, columns, axis=1)
+    return to_host(part[rows] if isinstance(X, np.ndarray) else take(part, rows))
