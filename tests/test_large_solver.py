@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 from sklearn_rkbs._linalg import rows
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._solver import tall, thinning
+from sklearn_rkbs._solver import groups, tall, thinning
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from sklearn_rkbs.regularizers import Ivanov
 
@@ -33,6 +33,7 @@ def compare(monkeypatch):
             return outcomes[-1]
 
         monkeypatch.setattr(tall, "descend", spy)
+        monkeypatch.setattr(groups, "_MOST_COLUMNS", 0)  # As with many groups in use.
         monkeypatch.setattr(rows, "MANY_ROWS", 0)
         monkeypatch.setattr(rows, "STORED_BYTES", 0)
         monkeypatch.setattr(thinning, "_CHEAP_WIDTH", 0)

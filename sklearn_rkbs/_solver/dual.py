@@ -128,7 +128,8 @@ def minimize(
             break
         n_iter += 1
         if (point := next(primal_steps, None)) is not None:
-            records.offer(current := _certify(problem, point))
+            # Should these stall, dual steps do better from the start than from here.
+            records.offer(_certify(problem, point))
         else:
             previous = _sharpen(problem, current)
             slack = 0.0 if hilbert else forcing * records.distance(previous)

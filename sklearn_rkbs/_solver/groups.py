@@ -21,6 +21,8 @@ from sklearn_rkbs._solver.solution import Iterate
 _LEAST_JOINING = 48
 # Beyond this many coefficients in use, their Hessian costs more than dual steps do.
 _MOST_COLUMNS = 3000
+# Finding f again from its dual vector magnifies rounding errors by the stiffness.
+_MOST_STIFFNESS = 1e8
 _PATIENCE = 4
 
 
@@ -37,11 +39,11 @@ def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
             return
         before = descent.objective
         violation = descent.step(chosen)
-        if not descent.g.any():
+        if not descent.g.any() or not descent.stiffness < _MOST_STIFFNESS:
             return
         point = descent.point()
         yield point
-        improved = violation < 0.5 * least or descent.objective < (1 - 1e-6) * before
+        improved = violation < 0.5 * least or descent.objective < (1 - 1e-4) * before
         pull, least = point.lifted, min(least, violation)
         idle = 0 if improved else idle + 1
 
@@ -66,6 +68,8 @@ class _Descent:
             self.g, self.b = np.zeros_like(self.g), problem.first_offsets
             self.z = self.design @ self.b
         self.damping = Damping(len(self.z))
+        #: The loss's curvature over the penalty's, at the groups in use.
+        self.stiffness = 0.0
 
     @property
     def objective(self) -> float:
@@ -114,6 +118,8 @@ class _Descent:
         self.damping.learn(self.response, self.z, a, change, t)
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
+        shares = np.tile(lengths(moved), size) / (lengths(moved).sum() or 1.0)
+        self.stiffness = float(shares @ hessian.diagonal()) / (2 * self.strength)
         return point.violation
 
 

@@ -1,5 +1,6 @@
 """Sequential minimal optimisation on a working set, as branch-free compiled loops."""
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -26,9 +27,8 @@ def _tagged(score: float, index: int) -> Any:
 @numba.njit(inline="always")
 def _kinks(a: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
     """Return what the box and epsilon |a| add to the slope, going up and going down."""
-    rise = _BLOCKED if a >= upper else (epsilon if a >= 0 else -epsilon)
-    fall = -_BLOCKED if a <= lower else (epsilon if a > 0 else -epsilon)
-    return rise, fall
+    rise, fall = epsilon if a >= 0 else -epsilon, epsilon if a > 0 else -epsilon
+    return _BLOCKED if a >= upper else rise, -_BLOCKED if a <= lower else fall
 
 
 @compiled
@@ -108,7 +108,7 @@ def smo(
     return most_steps
 
 
-@compiled
+@partial(compiled, reordered=True)
 def directional_slopes(
     slopes: Vector, a: Vector, lower: Vector, upper: Vector, epsilon: float
 ) -> tuple[Vector, Vector, float, int]:
@@ -121,9 +121,10 @@ def directional_slopes(
     total, free, least, most = 0.0, 0, _BLOCKED, -_BLOCKED
     for k in range(a.size):
         rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
-        rising[k], falling[k] = slopes[k] + rise, slopes[k] + fall
-        least, most = min(least, rising[k]), max(most, falling[k])
-        total += rising[k] if rise == fall else 0.0
+        up, down = slopes[k] + rise, slopes[k] + fall
+        rising[k], falling[k] = up, down
+        least, most = up if up < least else least, down if down > most else most
+        total += up if rise == fall else 0.0
         free += rise == fall
     if least > _BLOCKED / 2 or most < -_BLOCKED / 2:
         return rising, falling, most if least > _BLOCKED / 2 else least, free

@@ -96,7 +96,8 @@ class BoxLoss(Loss):
     def value(self, z: Vector) -> float:
         excess = self._excess(self.targets - z)
         if self.ridge is None:
-            return float(np.where(excess > 0, self.upper, self.lower) @ excess)
+            above = np.maximum(excess, 0)
+            return float(self.upper @ above + self.lower @ (excess - above))
         a = self.project(excess / self.ridge)
         return float(a @ (excess - 0.5 * self.ridge * a))
 

@@ -90,7 +90,7 @@ def _gather_loop(points: Array, mapped: Array, indices: Indices) -> Vector:
 
 
 # The sum only vectorises if its terms may be reordered.
-_gather = compiled(_gather_loop, "reassoc")
+_gather = compiled(_gather_loop, reordered=True)
 
 
 @compiled
