@@ -17,7 +17,9 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
 
 
-def compiled(function: Callable[..., Any], reordered: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], reordered: bool = False
+) -> Callable[..., Any]:
     """Compile a loop that releases the GIL, and cache it on disk where possible.
 
     A sum or a maximum only vectorises if its finite terms may be ``reordered``.

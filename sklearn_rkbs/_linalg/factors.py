@@ -41,7 +41,8 @@ class Cholesky:
         xp = namespace(matrix)
         diagonal = max(float(xp.mean(xp.linalg.diagonal(matrix))), 1e-300)
         floor = 4 * xp.finfo(matrix.dtype).eps * diagonal
-        ridge = np.broadcast_to(ridge, matrix.shape[:1])
+        ceiling = float(xp.finfo(matrix.dtype).max) / 2
+        ridge = np.broadcast_to(np.minimum(ridge, ceiling), matrix.shape[:1])
         while (lower := lower_factor(matrix, np.maximum(ridge, floor))) is None:
             floor = 30 * max(floor, ridge.min())
             if not floor < 10 * diagonal + 1e3 * ridge.min():

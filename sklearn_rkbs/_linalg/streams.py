@@ -129,7 +129,7 @@ def select_rows(X: Array, rows: Indices | None) -> Array:
 def map_rows(X: Array, function: RowFunction, step: int) -> Array:
     """Return the function's results on blocks of at most ``step`` rows, stacked."""
     if isinstance(X, Stream):
-        out = None
+        out: Array = None
         parts = X.each(partial(map_rows, function=function, step=step), [])
         for visit, part in zip(X.visits, parts, strict=True):
             out = _stack_for(part, X) if out is None else out

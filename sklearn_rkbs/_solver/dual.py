@@ -7,9 +7,10 @@ be rounded to float32, as each step starts from values that are exact in float64
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
@@ -116,45 +117,71 @@ def minimize(
     ``allowed`` maps the objective to the gap to reach, in place of ``options.tol``.
     """
     allowed = allowed or partial(problem.allowed_gap, options.tol)
-    current = _certify(problem, _first_iterate(problem, strength, start))
-    records, hilbert = _Records(current, allowed), problem.space.hilbert
+    first = _certify(problem, _first_iterate(problem, strength, start))
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
-    single, forcing, n_iter, misses = True, 0.01, 0, 0
+    n_iter, attempts = 0, []
     short: Status = "stalled"
-    lap_gap, primal_steps = records.gap, groups.steps(problem, current.point)
-    while n_iter < most_steps and records.idle < _PATIENCE:
-        # A few more steps are worth taking for exact zeros.
-        if records.converged and not 0 < misses < _MOST_ROUNDINGS:
-            break
-        n_iter += 1
-        if (point := next(primal_steps, None)) is not None:
-            # Should these stall, dual steps do better from the start than from here.
-            records.offer(_certify(problem, point))
-        else:
-            previous = _sharpen(problem, current)
-            slack = 0.0 if hilbert else forcing * records.distance(previous)
-            current = _step(problem, previous, single, _Goal(allowed, slack))
-            records.update(current)
-            if records.converged or current.space_gap <= records.allowed_gap:
-                rounded = _round(problem, current, records, 0.2**misses)
-                misses = 0 if rounded else misses + 1
-            if hilbert:
-                single &= current.gap < 0.1 * previous.gap
-            elif records.idle > (3 if current.gap > 0.5 * current.objective else 0):
-                single, forcing = False, max(0.3 * forcing, 1e-4)
-        if options.report and options.report(records.best.objective, records.gap):
-            short = "stopped"
-            break
-        if n_iter % _LAP == 0:
-            if records.gap > 0.9 * lap_gap:
+    # Should the primal steps stall, the dual ones do best if they start afresh.
+    for steps in (_primal_steps, _dual_steps):
+        attempts.append(records := _Records(first, allowed))
+        for _ in islice(steps(problem, records), most_steps - n_iter):
+            n_iter += 1
+            if options.report and options.report(records.best.objective, records.gap):
+                short = "stopped"
                 break
-            lap_gap = records.gap
+        if records.converged or short == "stopped":
+            break
+    records = min(reversed(attempts), key=lambda records: records.gap)
     short = "max_iter" if n_iter == options.max_iter else short
     status = "converged" if records.converged else short
     best, gap = records.best, records.gap
     return Solution(
         strength, best.objective, gap, n_iter, status, best.point, records.witness
     )
+
+
+def _primal_steps(problem: Problem, records: "_Records") -> Iterator[None]:
+    """Take the steps of ``groups``, and pause after each."""
+    points = groups.steps(problem, records.best.point)
+    while not records.converged and (point := next(points, None)) is not None:
+        records.offer(_certify(problem, point))
+        yield
+
+
+def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
+    """Take proximal Newton steps while they bring progress, and pause after each."""
+    current, hilbert = records.best, problem.space.hilbert
+    kinked = _has_kinks(problem.loss)
+    single, forcing, misses, lap_gap = True, 0.01, 0, records.gap
+    for number in count(1):
+        # A few more steps are worth taking for exact zeros.
+        done = records.converged and not 0 < misses < _MOST_ROUNDINGS
+        if done or records.idle >= _PATIENCE:
+            return
+        previous = _sharpen(problem, current)
+        slack = 0.0 if hilbert else forcing * records.distance(previous)
+        current = _step(problem, previous, single, _Goal(records.allowed, slack))
+        records.update(current)
+        if records.converged or current.space_gap <= records.allowed_gap:
+            misses = 0 if _round(problem, current, records, 0.2**misses) else misses + 1
+        if hilbert:
+            single &= current.gap < 0.1 * previous.gap
+        elif records.idle:
+            # With kinks only working sets use float32, which is safe far from the end.
+            single &= (
+                kinked and records.idle <= 3 and current.gap > current.objective / 2
+            )
+            forcing = max(0.3 * forcing, 1e-4)
+        yield
+        if number % _LAP == 0:
+            if records.gap > 0.9 * lap_gap:
+                return
+            lap_gap = records.gap
+
+
+def _has_kinks(loss: Loss) -> bool:
+    rounded = isinstance(loss, PowerLoss) and loss.power >= 1.5
+    return not (loss.smooth or rounded)
 
 
 class _Records:
@@ -256,8 +283,7 @@ def _step(
         sub = Subproblem(problem, gram, point.factor, goal)
         state, done = working_sets.descend(sub, state)
     if not done:
-        kinked = not (problem.loss.smooth or isinstance(problem.loss, PowerLoss))
-        if gram.single and kinked:  # Its systems are ill-conditioned.
+        if gram.single and _has_kinks(problem.loss):  # Its systems are ill-conditioned.
             gram = element.curvature(False)
         with blas_threads():
             state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)

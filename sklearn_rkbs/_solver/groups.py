@@ -24,6 +24,8 @@ _MOST_COLUMNS = 3000
 # Finding f again from its dual vector magnifies rounding errors by the stiffness.
 _MOST_STIFFNESS = 1e8
 _PATIENCE = 4
+# Steps that are cut short again and again show a loss that acts like one with kinks.
+_MOST_STUMBLES = 12
 
 
 def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
@@ -33,7 +35,7 @@ def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
         return
     descent = _Descent(problem, groups, start)
     pull, least, idle = descent.point().lifted, np.inf, 0
-    while idle < _PATIENCE:
+    while idle < _PATIENCE and descent.stumbles < _MOST_STUMBLES:
         chosen = descent.promising(pull.reshape(descent.g.shape))
         if not 0 < len(chosen) * len(descent.g) <= _MOST_COLUMNS:
             return
@@ -67,7 +69,7 @@ class _Descent:
         if crowded or not self.objective < problem.scale:
             self.g, self.b = np.zeros_like(self.g), problem.first_offsets
             self.z = self.design @ self.b
-        self.damping = Damping(len(self.z))
+        self.damping, self.stumbles = Damping(len(self.z)), 0
         #: The loss's curvature over the penalty's, at the groups in use.
         self.stiffness = 0.0
 
@@ -116,6 +118,7 @@ class _Descent:
 
         t = line_search(slope, slope(0.0))
         self.damping.learn(self.response, self.z, a, change, t)
+        self.stumbles += t < 0.3
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
         shares = np.tile(lengths(moved), size) / (lengths(moved).sum() or 1.0)

@@ -23,28 +23,27 @@ class HeldBlock:
     def hold(self, wanted: Indices) -> None:
         """Make ``rows`` the wanted ones, in some order."""
         size, old = len(wanted), self.rows[: len(wanted)]
-        if size < _WORTH_HOLDING:
-            return self._renew(wanted)
-        missing = np.zeros(self.gram.size, dtype=bool)
-        missing[wanted] = True
-        vacant = np.append(~missing[old], np.ones(size - len(old), dtype=bool))
-        if 3 * np.count_nonzero(vacant) > size:
-            return self._renew(wanted)
+        if size >= _WORTH_HOLDING:
+            stays = np.isin(old, wanted, kind="table")
+            if 3 * np.count_nonzero(stays) >= 2 * size:
+                self._replace(stays, wanted[~np.isin(wanted, old, kind="table")])
+                return
+        rows = wanted if size < self.gram.size else None
+        self.rows, self.matrix = wanted, self._block(rows, rows)
+
+    def _replace(self, stays: Vector, fresh: Indices) -> None:
+        """Put the fresh rows where the old ones do not stay, and then after them."""
+        known, size = len(stays), int(stays.sum()) + len(fresh)
         if size > len(self.matrix):
-            room = size + size // 4
-            self.matrix, earlier = np.empty((room, room), self.matrix.dtype), self.matrix
-            self.matrix[: len(old), : len(old)] = earlier[: len(old), : len(old)]
-        missing[old] = False
-        places, fresh = np.flatnonzero(vacant), np.flatnonzero(missing)
-        self.rows = np.resize(old, size)
+            corner, room = self.matrix[:known, :known], size + size // 4
+            self.matrix = np.empty((room, room), corner.dtype)
+            self.matrix[:known, :known] = corner
+        places = np.append(np.flatnonzero(~stays), np.arange(known, size))
+        self.rows = np.resize(self.rows, size)
         self.rows[places] = fresh
         if len(fresh):
             block = self._block(self.rows, fresh)
             self.matrix[:size, places], self.matrix[places, :size] = block, block.T
-
-    def _renew(self, wanted: Indices) -> None:
-        rows = wanted if len(wanted) < self.gram.size else None
-        self.rows, self.matrix = wanted, self._block(rows, rows)
 
     def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
         block = self.gram.block(rows, columns)

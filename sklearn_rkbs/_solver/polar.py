@@ -108,7 +108,9 @@ def _nonnegative(hessian: Vector, slopes: Vector, start: Vector) -> Vector:
     the correlations that such steps crawl along.
     """
     x, zeros, top = start.copy(), np.zeros_like(start), np.full_like(start, np.inf)
-    smo(hessian, 1.0, zeros, slopes.copy(), x, zeros, top, 0.0, False, 0.01, 10 * len(x))
+    smo(
+        hessian, 1.0, zeros, slopes.copy(), x, zeros, top, 0.0, False, 0.01, 10 * len(x)
+    )
     while len(free := np.flatnonzero(x)):
         rows = hessian[free]
         downhill = -slopes[free] - rows @ (x - start)
