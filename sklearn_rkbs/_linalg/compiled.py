@@ -141,6 +141,24 @@ def _horner(x: float, c: Array) -> float:
     return (((total * x + c[4]) * x + c[5]) * x + c[6]) * x + c[7]
 
 
+@numba.njit(inline="always")
+def _quarter_angle(phase: float) -> float:
+    """Return an angle that suits Taylor sums, and doubled twice gives the phase."""
+    turns = phase * (0.5 / math.pi)
+    return 0.5 * math.pi * (turns - np.rint(turns))
+
+
+@compiled
+def shifted_cosines_in_place(phases: Array, shifts: Array) -> None:
+    """Replace a matrix by ``cos(phases + shifts)``."""
+    for i in range(phases.shape[0]):
+        row = phases[i]
+        for j in range(row.size):
+            x = _quarter_angle(row[j] + shifts[j])
+            square = (x * _horner(x * x, _SINE)) ** 2
+            row[j] = 1 - 8 * square * (1 - square)
+
+
 @compiled
 def cosines_and_sines(phases: Array, out: Array) -> None:
     """Write [cos(phases), sin(phases)], side by side, to the rounding of the phases."""
@@ -148,9 +166,7 @@ def cosines_and_sines(phases: Array, out: Array) -> None:
     for i in range(phases.shape[0]):
         row, cosines, sines = phases[i], out[i, :size], out[i, size:]
         for j in range(size):
-            # Taylor sums at a quarter of the reduced angle, which is doubled twice.
-            turns = row[j] * (0.5 / math.pi)
-            x = 0.5 * math.pi * (turns - np.rint(turns))
+            x = _quarter_angle(row[j])
             sine, cosine = (
                 x * _horner(x * x, _SINE),
                 1 + x * x * _horner(x * x, _COSINE),

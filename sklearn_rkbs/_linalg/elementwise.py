@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import manhattan_distances
 
 from sklearn_rkbs._linalg import compiled
-from sklearn_rkbs._linalg.arrays import Array, Vector, dense, namespace, on_host
+from sklearn_rkbs._linalg.arrays import Array, Vector, dense, like, namespace, on_host
 from sklearn_rkbs._linalg.blocks import for_blocks
 
 # Above this many columns a matrix product beats the loop over differences.
@@ -108,3 +108,13 @@ def waves(phases: Array) -> Array:
     out = np.empty((phases.shape[0], 2 * phases.shape[1]), phases.dtype)
     compiled.cosines_and_sines(np.ascontiguousarray(phases), out)
     return out
+
+
+def shifted_cosines(phases: Array, shifts: Vector) -> Array:
+    """Return ``cos(phases + shifts)``. The phases may be overwritten."""
+    if not on_host(phases):
+        phases += like(shifts, phases)
+        return namespace(phases).cos(phases)
+    phases = np.ascontiguousarray(phases)
+    compiled.shifted_cosines_in_place(phases, shifts)
+    return phases

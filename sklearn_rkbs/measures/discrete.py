@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn_rkbs._checks import check_matrix
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, dense, like, take
 from sklearn_rkbs._linalg.elementwise import waves
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.waves import WaveMatrix
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 
@@ -65,12 +67,9 @@ class FeatureMeasure(DiscreteMeasure):
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
         """Return the features of ``X - center``, to be computed block by block."""
-
-        def compute(rows: Array) -> Array:
-            shifted = rows if center is None else dense(rows) - like(center, rows)
-            return self.features(shifted)
-
-        return RowMatrix(X, len(self.groups()), compute)
+        return RowMatrix(
+            X, len(self.groups()), lambda rows: self.features(_centred(rows, center))
+        )
 
 
 class Nodes(FeatureMeasure):
@@ -99,19 +98,31 @@ class Nodes(FeatureMeasure):
         return normalised(self.weights, len(self.frequencies))
 
     def features(self, X: Array) -> Array:
-        frequencies = like(self.frequencies, X)
-        if frequencies.shape[1] != X.shape[1]:
-            raise ValueError(
-                f"The nodes have {frequencies.shape[1]} coordinates, but X has "
-                f"{X.shape[1]} features."
-            )
-        return waves(X @ frequencies.T)
+        return waves(_phases(None, self.frequencies, X))
+
+    def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
+        frequencies = np.asarray(self.frequencies, dtype=np.float64)
+        return WaveMatrix.of(X, partial(_phases, center), frequencies)
 
     def groups(self) -> Indices:
         return np.tile(np.arange(len(self.frequencies)), 2)
 
     def select(self, components: Indices) -> "Nodes":
         return Nodes(np.asarray(self.frequencies, dtype=np.float64)[components])
+
+
+def _phases(center: Vector | None, frequencies: Any, X: Array) -> Array:
+    frequencies = like(frequencies, X)
+    if frequencies.shape[1] != X.shape[1]:
+        raise ValueError(
+            f"The nodes have {frequencies.shape[1]} coordinates, but X has "
+            f"{X.shape[1]} features."
+        )
+    return _centred(X, center) @ frequencies.T
+
+
+def _centred(X: Array, center: Vector | None) -> Array:
+    return X if center is None else dense(X) - like(center, X)
 
 
 class Inputs(FeatureMeasure):

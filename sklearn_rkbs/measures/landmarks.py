@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.linalg import solve_triangular
 
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.arrays import (
@@ -170,8 +169,8 @@ class _PivotedFactor:
         self.diagonal = np.concatenate([np.diag(self.matrix(A, A)) for A in parts])
         self.residuals = self.diagonal.copy()
         self.pivots: list[int] = []
-        #: The transposed factor, a batch of pivots at a time.
-        self.batches: list[Vector] = []
+        #: The transposed factor, with room to spare below the rows of the pivots.
+        self.factor = np.empty((0, len(weights)))
 
     def extend(self, count: int, rng: np.random.Generator) -> float:
         """Add up to ``count`` pivots, and return the trace that each explained."""
@@ -185,14 +184,17 @@ class _PivotedFactor:
         keys = chances / rng.exponential(size=len(chances))
         drawn = np.sort(np.argpartition(-keys, count - 1)[:count])
         columns = self.matrix(take(self.rows, drawn), self.rows)
-        for batch in self.batches:
-            columns -= batch[:, drawn].T @ batch
+        known = self.factor[: len(self.pivots)]
+        columns -= known[:, drawn].T @ known
         kept, lower = _independent(columns[:, drawn], _SPANNED * self.diagonal[drawn])
-        batch = solve_triangular(lower, np.eye(len(kept)), lower=True) @ columns[kept]
+        if (size := len(known) + len(kept)) > len(self.factor):
+            self.factor = np.empty((3 * size, len(self.weights)))
+            self.factor[: len(known)] = known
+        batch = self.factor[len(known) : size]
+        np.matmul(np.linalg.inv(lower), columns[kept], out=batch)
         explained = np.einsum("ij,ij->j", batch, batch)
         self.residuals -= explained
         self.pivots += drawn[kept].tolist()
-        self.batches.append(batch)
         # What a pivot explains of its own row says nothing about the unseen rows.
         explained[drawn] *= 1e-3
         return float(self.weights @ explained) / max(len(kept), 1)

@@ -60,10 +60,10 @@ class LandmarkExpansion:
     coef: Vector
 
     @classmethod
-    def of(cls, measure: Landmarks, coef: Vector) -> Self:
-        """Return the functions ``measure.features(X) @ coef``."""
+    def of(cls, measure: Landmarks, triangles: list[Vector], coef: Vector) -> Self:
+        """Return ``measure.features(X) @ coef``, given ``measure.triangles()``."""
         groups = measure.groups()
-        parts = [T @ coef[groups == k] for k, T in enumerate(measure.triangles())]
+        parts = [T @ coef[groups == k] for k, T in enumerate(triangles)]
         return cls(measure, np.concatenate(parts) if parts else coef)
 
     def __call__(self, X: Array) -> Vector:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, on_host, take, to_host
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.sections import SectionMatrix
 from sklearn_rkbs._linalg.streams import Stream
 from sklearn_rkbs._solver import Certificate, Solution
 from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
@@ -61,9 +62,8 @@ class Sample:
         self.components: Components
         if isinstance(measure, FeatureMeasure):
             kept = measure if self.masses.all() else measure.select(self.active)
-            self.components = FeatureComponents(
-                _features(kept, X, center), kept.groups()
-            )
+            self.matrix = _features(kept, X, center)
+            self.components = FeatureComponents(self.matrix, kept.groups())
         else:
             assert isinstance(measure, Bands)
             self.X = _loaded(X)
@@ -135,7 +135,9 @@ class Sample:
             measure = self.measure.select(self.active[used])
             coef = coef[np.isin(groups, used)]
             if isinstance(measure, Landmarks):
-                return LandmarkExpansion.of(measure, coef)
+                assert isinstance(self.matrix, SectionMatrix)
+                triangles = [self.matrix.triangles[k] for k in used]
+                return LandmarkExpansion.of(measure, triangles, coef)
             return FeatureExpansion(measure, self.center, coef)
         assert isinstance(self.measure, Bands)
         if runs is None or served is None:
