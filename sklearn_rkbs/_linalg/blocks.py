@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from sklearn_rkbs._linalg.arrays import Array, on_host
 
+B = TypeVar("B")
 T = TypeVar("T")
 
 #: A matrix up to this size is kept. A larger one is recomputed block by block.
@@ -93,7 +94,7 @@ def blas_threads() -> AbstractContextManager[Any]:
 
 
 def map_blocks(
-    function: Callable[[slice], T], blocks: list[slice], threaded: bool = True
+    function: Callable[[B], T], blocks: Sequence[B], threaded: bool = True
 ) -> Iterator[T]:
     """Yield ``function(block)`` for each block, in order."""
     if not threaded or len(blocks) < 2:
@@ -104,7 +105,7 @@ def map_blocks(
 
 
 def for_blocks(
-    function: Callable[[T], None], blocks: list[T], threaded: bool = True
+    function: Callable[[B], None], blocks: Sequence[B], threaded: bool = True
 ) -> None:
     """Call a function that writes its own result for each block.
 

@@ -15,6 +15,7 @@ from sklearn_rkbs._linalg.arrays import (
     Vector,
     dense,
     like,
+    namespace,
     on_host,
     take,
     to_host,
@@ -131,7 +132,6 @@ def choose_landmarks(
     rng = generator(random_state)
     rows, shares = _candidates(weights, max(_LEAST_CANDIDATES, 3 * count), rng)
     X = take(X, rows)
-    X = X if on_host(X) else to_host(X)
     masses = bands.masses()
     factors = [_PivotedFactor(kernel, A, shares) for kernel, A in bands.embed(X)]
     queue = [
@@ -143,6 +143,7 @@ def choose_landmarks(
         batch = min(left, len(factors[k].pivots), max(count // 32, 1))
         if gain := masses[k] * factors[k].extend(batch, rng):
             heapq.heappush(queue, (-gain, k))
+    X = X if on_host(X) else to_host(X)
     points = [take(X, np.array(factor.pivots or [0])) for factor in factors]
     return Landmarks(bands.kernels, points, masses, bands.warp)
 
@@ -160,17 +161,20 @@ def _candidates(
 
 
 class _PivotedFactor:
-    """A partial Cholesky factor of one kernel at weighted rows."""
+    """A partial Cholesky factor of one kernel at weighted rows, where they are."""
 
     def __init__(self, kernel: Kernel, rows: Array, weights: Vector) -> None:
         self.matrix = partial(_kernel_matrix, kernel)
         self.rows, self.weights = rows, weights
-        parts = [take(rows, span) for span in spans(rows.shape[0], 64)]
-        self.diagonal = np.concatenate([np.diag(self.matrix(A, A)) for A in parts])
+        step = 64 if on_host(rows) else 1024
+        parts = [take(rows, span) for span in spans(rows.shape[0], step)]
+        self.diagonal = np.concatenate(
+            [to_host(self.matrix(A, A)).diagonal().copy() for A in parts]
+        )
         self.residuals = self.diagonal.copy()
         self.pivots: list[int] = []
         #: The transposed factor, with room to spare below the rows of the pivots.
-        self.factor = np.empty((0, len(weights)))
+        self.factor = like(np.empty((0, len(weights))), rows)
 
     def extend(self, count: int, rng: np.random.Generator) -> float:
         """Add up to ``count`` pivots, and return the trace that each explained."""
@@ -184,27 +188,34 @@ class _PivotedFactor:
         keys = chances / rng.exponential(size=len(chances))
         drawn = np.sort(np.argpartition(-keys, count - 1)[:count])
         columns = self.matrix(take(self.rows, drawn), self.rows)
-        known = self.factor[: len(self.pivots)]
-        columns -= known[:, drawn].T @ known
-        kept, lower = _independent(columns[:, drawn], _SPANNED * self.diagonal[drawn])
-        if (size := len(known) + len(kept)) > len(self.factor):
-            self.factor = np.empty((3 * size, len(self.weights)))
-            self.factor[: len(known)] = known
-        batch = self.factor[len(known) : size]
-        np.matmul(np.linalg.inv(lower), columns[kept], out=batch)
-        explained = np.einsum("ij,ij->j", batch, batch)
+        known = take(self.factor, slice(0, len(self.pivots)))
+        columns -= take(known, drawn, axis=1).T @ known
+        kept, lower = _independent(
+            to_host(take(columns, drawn, axis=1)), _SPANNED * self.diagonal[drawn]
+        )
+        batch = like(np.linalg.inv(lower), columns) @ take(columns, kept)
+        self._append(batch)
+        explained = to_host(namespace(batch).sum(batch * batch, axis=0))
         self.residuals -= explained
         self.pivots += drawn[kept].tolist()
         # What a pivot explains of its own row says nothing about the unseen rows.
         explained[drawn] *= 1e-3
         return float(self.weights @ explained) / max(len(kept), 1)
 
+    def _append(self, batch: Array) -> None:
+        old, start = self.factor, len(self.pivots)
+        if (stop := start + batch.shape[0]) > old.shape[0]:
+            shape, xp = (3 * stop, old.shape[1]), namespace(old)
+            self.factor = xp.empty(shape, dtype=old.dtype, device=old.device)
+            self.factor[:start, :] = old[:start, :]
+        self.factor[start:stop, :] = batch
 
-def _kernel_matrix(kernel: Kernel, A: Array, B: Array) -> Vector:
+
+def _kernel_matrix(kernel: Kernel, A: Array, B: Array) -> Array:
     return kernel_matrix([(1.0, kernel.block, A, B)])
 
 
-def _independent(matrix: Vector, floors: Vector) -> tuple[list[int], Vector]:
+def _independent(matrix: Vector, floors: Vector) -> tuple[Indices, Vector]:
     """Return the rows that earlier ones do not span, and their Cholesky factor."""
     kept: list[int] = []
     lower = np.zeros_like(matrix)
@@ -214,4 +225,4 @@ def _independent(matrix: Vector, floors: Vector) -> tuple[list[int], Vector]:
         if column[0] > max(floors[j], 1e-2 * matrix[j, j]):
             lower[j:, j] = column / column[0] ** 0.5
             kept.append(j)
-    return kept, lower[np.ix_(kept, kept)]
+    return np.array(kept, np.intp), lower[np.ix_(kept, kept)]

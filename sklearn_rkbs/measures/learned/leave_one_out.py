@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.blocks import for_blocks, spans
 from sklearn_rkbs.measures.learned.sample import Targets
 
 # The share of the squared loss in the loss for classes; the rest is the log loss.
@@ -38,8 +39,16 @@ def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:
     diagonal = inverse.diagonal()[:, None]
     slopes = slopes / diagonal
     left, right = inverse @ slopes, errors * diagonal
-    gradient = (inverse * np.vecdot(slopes, errors)) @ inverse
-    gradient -= np.hstack([left, right]) / 2 @ np.hstack([right, left]).T
+    scales, gradient = np.vecdot(slopes, errors), np.empty_like(inverse)
+    first, second = np.hstack([left, right]) / 2, np.hstack([right, left])
+
+    def fill(rows: slice) -> None:  # One triangle of blocks gives the other.
+        rest = slice(rows.start, None)
+        part = (inverse[rows] * scales) @ inverse[rest].T
+        part -= first[rows] @ second[rest].T
+        gradient[rest, rows], gradient[rows, rest] = part.T, part
+
+    for_blocks(fill, spans(len(inverse), 96))
     return gradient
 
 

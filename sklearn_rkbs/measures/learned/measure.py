@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.arrays import Array, Vector, dense
-from sklearn_rkbs._linalg.blocks import one_blas_thread
+from sklearn_rkbs._linalg.blocks import block_threads
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
@@ -120,7 +120,7 @@ def _narrow(
     mixture = Mixture(X, targets)
     if targets.values.size == 0:
         return mixture.finished()
-    with one_blas_thread():
+    with block_threads():
         mixture.learn(rng)
     bands, noise = mixture.finished()
 

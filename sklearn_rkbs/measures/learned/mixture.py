@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.blocks import map_blocks
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import (
     AffineKernel,
@@ -64,8 +65,11 @@ class Band:
         logs = self.log_scale.value + self.log_scales.value + self.relevance.value
         return self.first_scale * np.exp(logs)
 
-    def forward(self, rows: Indices) -> tuple[Vector, Callable[[Vector], None]]:
-        """Return the kernel matrix of the rows, and what takes the sum's gradient."""
+    def forward(self, rows: Indices) -> tuple[Vector, Callable[[Vector], Vector]]:
+        """Return the kernel matrix of the rows, and what takes the sum's gradient.
+
+        That returns its part of the gradient in ``relevance``, which all bands share.
+        """
         warped, to_curve = self.curve.forward(rows)
         scales = self.scales()
         embedded = scaled = warped * scales
@@ -73,17 +77,17 @@ class Band:
             embedded = scaled + scaled @ self.mixing.value
         gram, to_rows = _DIFFERENTIATED[self.kernel](embedded)
 
-        def backward(outer: Vector) -> None:
+        def backward(outer: Vector) -> Vector:
             self.log_weight.gradient += self.weight() * np.vdot(outer, gram)
             gradient = self.weight() * to_rows(outer)
             if self.mixing:
                 self.mixing.gradient += scaled.T @ gradient
                 gradient += gradient @ self.mixing.value.T
             by_input = np.einsum("ij,ij->j", gradient, scaled)
-            self.relevance.gradient += by_input
             self.log_scales.gradient += by_input
             self.log_scale.gradient += by_input.sum()
             to_curve(gradient * scales)
+            return by_input
 
         return gram, backward
 
@@ -109,7 +113,7 @@ class Mixture:
         self.curves = [Curve(self.segments), Curve(self.segments), Line(self.segments)]
         rough, smooth, line = self.curves
         width = len(self.columns)
-        relevance = Parameter((width,), 0.15, stiffness=4, reach=0.3)
+        self.relevance = relevance = Parameter((width,), 0.15, stiffness=4, reach=0.3)
         # These scales put two rows at a distance of about 1.
         deviations = spread(self.segments.commonest)
         city_block = 1 / np.sum(deviations**2)
@@ -143,18 +147,19 @@ class Mixture:
     def add_gradients(self, rows: Indices) -> None:
         """Add to each parameter the gradient that these rows estimate for all rows."""
         targets = self.targets.take(rows)
-        passes = [band.forward(rows) for band in self.bands]
+        passes = map_blocks(lambda band: band.forward(rows), self.bands)
+        grams, backwards = zip(*passes, strict=True)
         weights = [band.weight() for band in self.bands]
-        total = weights[0] * passes[0][0]
-        for weight, (gram, _) in zip(weights[1:], passes[1:], strict=True):
+        total = weights[0] * grams[0]
+        for weight, gram in zip(weights[1:], grams[1:], strict=True):
             total += weight * gram
         ridge = np.exp(self.log_noise.value) / targets.weights
         inverse = precision(total, ridge + NOISE_RANGE[0] * sum(weights))
         outer = kernel_gradient(inverse, targets)
         outer *= len(self.targets.values) / len(rows)
         self.log_noise.gradient += outer.diagonal() @ ridge
-        for _, backward in passes:
-            backward(outer)
+        for by_input in map_blocks(lambda backward: backward(outer), backwards):
+            self.relevance.gradient += by_input
 
     def finished(self) -> tuple[Bands, float]:
         """Return the bands, which work on raw inputs, and their noise."""
