@@ -96,8 +96,9 @@ def report(runs):
     print(pd.DataFrame(summary).round(3).to_string())
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description, option, choices):
+    """Return the seeds, the names of the tables, and the values of one more option."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument(
         "--tables",
@@ -105,16 +106,19 @@ def main():
         default=["arena"],
         choices=[*GROUPS, *tables.ARENA, *tables.FURTHER],
     )
-    parser.add_argument("--methods", nargs="+", default=[*METHODS], choices=METHODS)
+    parser.add_argument(f"--{option}", nargs="+", default=[*choices], choices=choices)
     options = parser.parse_args()
     names = [name for item in options.tables for name in GROUPS.get(item, [item])]
+    return options.seeds, names, getattr(options, option)
+
+
+def main():
+    seeds, names, methods = parse_options(__doc__, "methods", METHODS)
     runs = []
-    for method in dict.fromkeys([*options.methods, BASELINE]):
+    for method in dict.fromkeys([*methods, BASELINE]):
         warm_up(method)
         runs += [
-            (method, name, *run(method, name, seed))
-            for name in names
-            for seed in options.seeds
+            (method, name, *run(method, name, seed)) for name in names for seed in seeds
         ]
     report(pd.DataFrame(runs, columns=["method", "table", "error", "seconds"]))
 

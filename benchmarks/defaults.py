@@ -5,7 +5,6 @@ for each table, averaged over the seeds, and then the mean over the tables: geom
 for ratios, of which lower is better.
 """
 
-import argparse
 import functools
 
 import numpy as np
@@ -138,21 +137,11 @@ def report(study, names, seeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument(
-        "--tables",
-        nargs="+",
-        default=["arena"],
-        choices=[*accuracy.GROUPS, *tables.ARENA, *tables.FURTHER],
-    )
-    parser.add_argument("--studies", nargs="+", default=[*STUDIES], choices=STUDIES)
-    options = parser.parse_args()
-    names = [n for item in options.tables for n in accuracy.GROUPS.get(item, [item])]
-    for study, kinds in map(STUDIES.get, options.studies):
+    seeds, names, studies = accuracy.parse_options(__doc__, "studies", STUDIES)
+    for study, kinds in map(STUDIES.get, studies):
         suited = [name for name in names if tables.is_regression(name) in kinds]
         if suited:
-            report(study, suited, options.seeds)
+            report(study, suited, seeds)
 
 
 if __name__ == "__main__":

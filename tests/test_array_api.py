@@ -66,6 +66,8 @@ def test_every_loss(move, loss, tall, monkeypatch):
         {"n_components": 40},
         {"n_components": 40, "p": 1},
         {"kernel": "laplacian"},
+        {"kernel": "rbf", "n_components": 64, "p": 1},
+        {"kernel": "sinc", "p": 2},
         {"kernel": "poly"},
         {"kernel": "linear", "p": 1.2},
         {"kernel": "sinc", "n_components": 64},

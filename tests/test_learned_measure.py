@@ -102,6 +102,13 @@ def test_parameter_gradients_are_those_of_the_finished_bands(rng, monkeypatch):
         assert np.vdot(parameter.gradient, direction) == pytest.approx(slope, rel=1e-5)
 
 
+def test_one_band_has_the_noise_of_two_equal_ones(rng):
+    X, weights = rng.uniform(0, 5, (80, 2)), rng.uniform(1, 4, 80)
+    K, y = RBF()(X), np.sin(X) + 0.3 * rng.normal(size=(80, 2))
+    one, two = (fit_evidence([K] * count, y, weights)[1] for count in (1, 2))
+    assert one == pytest.approx(two, rel=1e-9)
+
+
 def test_evidence_reaches_the_maximum_of_the_likelihood(rng):
     X, weights = rng.uniform(0, 5, (120, 2)), rng.uniform(1, 4, 120)
     grams = [RBF()(X[:, :1]), RBF(0.5)(X[:, 1:])]

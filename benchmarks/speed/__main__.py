@@ -7,6 +7,7 @@ SECTIONS = {
     for function in [
         kernel_machines.magic,
         kernel_machines.support_vector_machines,
+        kernel_machines.set_aside,
         kernel_machines.kernel_ridge,
         kernel_machines.nodes_on_many_rows,
         optimisers.cvxpy,

@@ -21,13 +21,19 @@ TUNED = [
     ("phoneme", None, (1, 30)),
     ("ccpp", None, (1, 30)),
     ("compactiv", None, (1, 30)),
-]
-SET_ASIDE = [
     ("ring", None, (1, 30)),
     ("optdigits", None, (1, 30)),
     ("splice", None, (1, 30)),
     ("winequality_white", None, (1, 30)),
     ("diamonds", 50_000, (1,)),
+]
+SET_ASIDE = [
+    ("puma32h", None, (1, 30)),
+    ("computers", None, (1, 30)),
+    ("wages", None, (1,)),
+    ("mlc_churn", None, (1, 30)),
+    ("credit_data", None, (1, 30)),
+    ("satimage", None, (1, 30)),
 ]
 
 
@@ -39,6 +45,14 @@ def machines(name, C, module=svm):
 
 
 def support_vector_machines():
+    _against_libsvm(TUNED)
+
+
+def set_aside():
+    _against_libsvm(SET_ASIDE)
+
+
+def _against_libsvm(cases):
     from sklearnex import svm as intel
 
     fit = Comparison("SVC and SVR fit", 5)
@@ -47,7 +61,7 @@ def support_vector_machines():
     for name in ("phoneme", "ccpp"):
         for model in machines(name, 1, intel):
             model.fit(*standardised(name, 3000))
-    for name, rows, strengths in TUNED + SET_ASIDE:
+    for name, rows, strengths in cases:
         X, y = standardised(name, rows)
         for C in strengths:
             ours, peer = machines(name, C)

@@ -101,7 +101,8 @@ def _group_lasso(X, y, nodes, alpha, tol):
 
 def skglm():
     comparison = Comparison("skglm's group lasso", 2)
-    for name in ("compactiv", "ccpp"):
+    # The solver was tuned on the first two tables only.
+    for name in ("compactiv", "ccpp", "winequality_white", "puma32h"):
         X, y = standardised(name, 2000)
         nodes = gaussian_nodes(1024, X)
         vanishing = 2 * np.hypot(*(y @ F for F in features(nodes, X))).max()

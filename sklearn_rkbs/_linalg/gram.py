@@ -269,9 +269,10 @@ class FeatureGram(BlockGram):
     def woodbury(self, ridge: Vector) -> Inverse:
         """Return the inverse of ``H + diag(ridge)``, factored in feature space."""
         # The identity subtracts nearly equal terms, so it needs some ridge.
-        rounding = (1e-7 if self.single else 1e-15) * self.size * self.mean_diagonal
+        rounding = (1e-6 if self.single else 1e-15) * self.size * self.mean_diagonal
         weights = 1 / np.maximum(ridge, rounding)
-        moment = self.metric.root(self.metric.root(self.features.moment(weights)).T)
+        moment = self.features.running_moment(weights)
+        moment = self.metric.root(self.metric.root(moment).T)
         factor = Cholesky(with_precision(moment, self.single and on_host(moment)), 1.0)
 
         def solve(values: Vector) -> Vector:

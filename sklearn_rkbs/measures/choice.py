@@ -169,7 +169,7 @@ def rank_of(measure: DiscreteMeasure) -> int | None:
 
 
 def _step(X: Array) -> int:
-    return max(block_entries(X, in_cache=False) // X.shape[1], 1)
+    return max(block_entries(X) // X.shape[1], 1)
 
 
 def _mean(X: Array, weights: Vector, function: RowFunction = lambda X: X) -> Vector:

@@ -1,0 +1,60 @@
+"""The primal steps at p = 1, on far more components than a solution uses."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import least_objective, make_data, make_estimator
+from scipy import sparse
+from sklearn.linear_model import Lasso
+
+from sklearn_rkbs import BanachKernelRidge, BanachSVC
+from sklearn_rkbs._linalg import rows
+from sklearn_rkbs._solver import dual
+from sklearn_rkbs.measures import Nodes
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
+
+SMOOTH = ["squared_error", "huber", "squared_hinge", "log_loss", "exponential"]
+
+
+@pytest.fixture
+def primal_only(monkeypatch):
+    monkeypatch.setattr(dual, "_dual_steps", lambda *_: iter(()))
+
+
+@pytest.mark.usefixtures("primal_only")
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("loss", SMOOTH)
+def test_many_nodes_match_cvxpy(loss, fit_intercept, monkeypatch):
+    X, y, s = make_data(loss, n=60)
+    frequencies = np.random.default_rng(0).normal(size=(150, X.shape[1]))
+    nodes = Nodes(frequencies, np.ones(150))
+    settings = {"kernel": nodes, "p": 1, "fit_intercept": fit_intercept}
+    least = least_objective(X, y, s, loss=loss, alpha=0.2, **settings)
+    for stored_bytes in (rows.STORED_BYTES, 0):
+        monkeypatch.setattr(rows, "STORED_BYTES", stored_bytes)
+        model = make_estimator(loss, 0.2, tol=1e-8, **settings).fit(X, y, s)
+        assert model.objective_ == pytest.approx(least, rel=1e-6)
+        assert np.count_nonzero(model.measure_.eta_) < 40
+
+
+@pytest.mark.usefixtures("primal_only")
+@pytest.mark.parametrize("convert", [sparse.csr_array, sparse.csr_array.toarray])
+def test_wide_input_matches_the_lasso(convert):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((200, 3000), density=0.1, format="csr", rng=rng)
+    y = X[:, :10] @ rng.normal(size=10) + 0.05 * rng.normal(size=200)
+    model = BanachKernelRidge(
+        0.5, kernel="linear", p=1, regularizer="linear", tol=1e-12
+    )
+    peer = Lasso(0.5 / (2 * len(y)), tol=1e-13, max_iter=100_000).fit(X.toarray(), y)
+    assert_allclose(model.fit(convert(X), y).coef_, peer.coef_, atol=1e-5)
+    assert_array_equal(model.coef_ != 0, peer.coef_ != 0)
+
+
+def test_dual_steps_finish_what_the_primal_ones_cannot():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 60))
+    model = BanachSVC(1e-5, kernel="linear", loss="squared_hinge", p=1, tol=1e-7)
+    model.fit(X, np.sin(2 * X[:, 0]) + X[:, -1] > 0)
+    assert model.dual_gap_ <= model.tol * model.objective_
