@@ -6,6 +6,8 @@ Free rows stay in the set and move in every round, so their entries are worth ke
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector, on_host, to_host
+from sklearn_rkbs._linalg.blocks import for_blocks, spans
+from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.gram import BlockGram, KernelGram
 
 _WORTH_HOLDING = 400
@@ -78,10 +80,25 @@ class HeldColumns:
             self.places[joining], self.taken[vacant] = vacant, True
         places = self.places[rows]
         held = places >= 0
-        weights = np.zeros(places.max() + 1, self.columns.dtype)
-        weights[places[held]] = values[held]
-        product = to_host(weights @ self.columns[: len(weights)])
+        product = np.zeros(self.gram.size)
+        terms = self.columns, places[held], values[held]
+        for_blocks(
+            lambda span: _add_rows(*terms, span.start, product[span]),
+            spans(len(product), 2048),
+            threaded=len(product) * len(terms[1]) > 2**21,
+        )
         if not held.all():
             product += self.gram.multiply(values[~held], rows[~held])
         self.taken[places[held & ~free]], self.places[rows[~free]] = False, -1
         return product
+
+
+@compiled
+def _add_rows(
+    matrix: Vector, rows: Indices, weights: Vector, start: int, out: Vector
+) -> None:
+    """Add ``weights @ matrix[rows, start:]``, as far as ``out`` goes, with no copy."""
+    for k in range(rows.size):
+        row, weight = matrix[rows[k], start:], weights[k]
+        for j in range(out.size):
+            out[j] += weight * row[j]

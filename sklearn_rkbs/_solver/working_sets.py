@@ -14,7 +14,8 @@ from sklearn_rkbs._solver.subproblem import State, Subproblem
 from sklearn_rkbs.losses import BoxLoss
 
 _WHOLE_ROWS = 512
-_MOST_ROWS = 4096
+_MOST_ROWS = 2048
+_LEAST_TURNOVER = 64
 _THREADED_ROWS = 3000
 
 
@@ -62,7 +63,10 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
         if len(block.rows) < n:
             # Free rows move together: sets that cannot hold them all zigzag.
             size = min(least + free, _MOST_ROWS)
-            block.hold(_select(level - rising, falling - level, block.rows, size))
+            # Those that it cannot hold take turns.
+            turnover = max(min(least + free - size, size // 2), _LEAST_TURNOVER)
+            violations = level - rising, falling - level
+            block.hold(_select(*violations, block.rows, size, turnover))
         rows, size, moved = block.rows, len(block.rows), a[block.rows]
         reduction = 0.05 if size < n else min(max(goal / gap, 1e-3), 0.3)
         bounds = loss.lower[rows], loss.upper[rows], epsilon
@@ -97,13 +101,15 @@ def _newton_work(n: int, free: int, support: int) -> float:
     return 20.0 * n * support + 15 * (4e5 + 3 * n * free + free**3 / 40)
 
 
-def _select(up: Vector, down: Vector, previous: Indices, size: int) -> Indices:
+def _select(
+    up: Vector, down: Vector, previous: Indices, size: int, turnover: int
+) -> Indices:
     """Return the worst violators in each direction, and some of the previous set."""
     if size >= len(up):
         return np.arange(len(up))
     # Rows that are free, or nearly, stay, which stops the sets from undoing each other.
     closeness = np.maximum(up[previous], down[previous])
-    fresh = max(0.8 * (size - np.count_nonzero(closeness >= 0)), 64)
+    fresh = max(0.8 * (size - np.count_nonzero(closeness >= 0)), turnover)
     kept = previous[np.argsort(-closeness)[: size - int(fresh)]]
     count = (size - len(kept)) // 2
     chosen = [kept]
