@@ -25,10 +25,10 @@ TUNED = [
     ("optdigits", None, (1, 30)),
     ("splice", None, (1, 30)),
     ("winequality_white", None, (1, 30)),
+    ("puma32h", None, (1, 30)),
     ("diamonds", 50_000, (1,)),
 ]
 SET_ASIDE = [
-    ("puma32h", None, (1, 30)),
     ("computers", None, (1, 30)),
     ("wages", None, (1,)),
     ("mlc_churn", None, (1, 30)),
