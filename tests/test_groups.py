@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import least_objective, make_data, make_estimator
 from scipy import sparse
+from sklearn.datasets import make_friedman1
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
@@ -58,3 +60,13 @@ def test_dual_steps_finish_what_the_primal_ones_cannot():
     model = BanachSVC(1e-5, kernel="linear", loss="squared_hinge", p=1, tol=1e-7)
     model.fit(X, np.sin(2 * X[:, 0]) + X[:, -1] > 0)
     assert model.dual_gap_ <= model.tol * model.objective_
+
+
+def test_a_fit_that_is_cut_short_keeps_its_progress():
+    X, y = make_friedman1(400, noise=1, random_state=0)
+    objectives = [np.sum((y - y.mean()) ** 2)]
+    for max_iter in (1, 2, 3):
+        model = BanachKernelRidge(1e-3, kernel="rbf", p=1, max_iter=max_iter)
+        with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+            objectives.append(model.fit(X, y).objective_)
+    assert (np.diff(objectives) < 0).all()

@@ -129,6 +129,8 @@ def minimize(
             if options.report and options.report(records.best.objective, records.gap):
                 short = "stopped"
                 break
+        if steps is _primal_steps and n_iter and not records.converged:
+            _round(problem, records.latest, records, 0.0)  # So far only eta is good.
         if records.converged or short == "stopped":
             break
     records = min(reversed(attempts), key=lambda records: records.gap)
@@ -180,6 +182,7 @@ def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
 
 
 def _has_kinks(loss: Loss) -> bool:
+    """Tell whether the loss has kinks, or bends so sharply as to act like that."""
     rounded = isinstance(loss, PowerLoss) and loss.power >= 1.5
     return not (loss.smooth or rounded)
 
@@ -189,7 +192,7 @@ class _Records:
 
     def __init__(self, first: _Certified, allowed: Callable[[float], float]) -> None:
         self.best, self.bound, self.allowed = first, first.bound, allowed
-        self.witness = first.point
+        self.witness, self.latest = first.point, first
         self.own_gap, self.space_gap, self.idle = first.gap, math.inf, 0
 
     @property
@@ -219,6 +222,7 @@ class _Records:
 
     def offer(self, current: _Certified) -> None:
         """Keep the better point; the newer one if it is good enough."""
+        self.latest = current
         if current.bound > self.bound:
             self.bound, self.witness = current.bound, current.point
         if current.objective < max(self.best.objective, self.bound + self.allowed_gap):
