@@ -37,19 +37,28 @@ class HeldBlock:
         """Put the fresh rows where the old ones do not stay, and then after them."""
         known, size = len(stays), int(stays.sum()) + len(fresh)
         if size > len(self.matrix):
-            corner, room = self.matrix[:known, :known], size + size // 4
+            # Rows a power of 2 apart would compete for the same lines of the cache.
+            corner, room = self.matrix[:known, :known], (size + size // 4) | 16
             self.matrix = np.empty((room, room), corner.dtype)
             self.matrix[:known, :known] = corner
         places = np.append(np.flatnonzero(~stays), np.arange(known, size))
         self.rows = np.resize(self.rows, size)
         self.rows[places] = fresh
         if len(fresh):
-            block = self._block(self.rows, fresh)
-            self.matrix[:size, places], self.matrix[places, :size] = block, block.T
+            _write_cross(self.matrix, places, self._block(self.rows, fresh))
 
     def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
         block = self.gram.block(rows, columns)
         return np.ascontiguousarray(block) if on_host(block) else to_host(block)
+
+
+@compiled
+def _write_cross(matrix: Vector, places: Indices, columns: Vector) -> None:
+    """Write columns and their mirror images, by bands of rows that stay in cache."""
+    for start in range(0, len(columns), 16):
+        for k, place in enumerate(places):
+            for i in range(start, min(start + 16, len(columns))):
+                matrix[i, place] = matrix[place, i] = columns[i, k]
 
 
 class HeldColumns:
