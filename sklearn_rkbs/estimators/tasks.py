@@ -3,14 +3,16 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_rkbs._checks import check_choice, check_number
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs._linalg.blocks import one_blas_thread
+from sklearn_rkbs._linalg.blocks import map_blocks, spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import (
     Iterate,
@@ -182,19 +184,20 @@ def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:
 def solve_in_batches(
     solve: Callable[[range], list[Fit]], tasks: list[Task], n_jobs: int | None
 ) -> list[Fit]:
-    """Return a fit for each task, from one call of ``solve`` for each job."""
-
-    def run(jobs: int, parallel: Parallel) -> list[Fit]:
-        batches = [range(first, len(tasks), jobs) for first in range(jobs)]
-        fits = parallel(map(delayed(solve), batches))
-        return [fits[index % jobs][index // jobs] for index in range(len(tasks))]
-
-    jobs = min(effective_n_jobs(n_jobs), len(tasks))
+    """Return a fit for each task, from calls of ``solve`` on batches of their numbers."""
+    jobs, numbers = min(effective_n_jobs(n_jobs), len(tasks)), range(len(tasks))
     # Such pairs are too small for threads within, and large enough to free the GIL.
     middling = (
         600 < np.mean([0 if t.rows is None else len(t.rows) for t in tasks]) < 3000
     )
     if n_jobs is None and jobs == 1 and middling and len(tasks) >= 10:
-        with one_blas_thread() as threads:
-            return run(threads, Parallel(threads, backend="threading"))
-    return run(jobs, Parallel(n_jobs, prefer="threads"))
+        config = get_config()  # Each thread has its own.
+
+        def solve_span(span: slice) -> list[Fit]:
+            with config_context(**config):
+                return solve(numbers[span])
+
+        return list(chain.from_iterable(map_blocks(solve_span, spans(len(tasks), 3))))
+    batches = [numbers[first::jobs] for first in range(jobs)]
+    fits = Parallel(n_jobs, prefer="threads")(map(delayed(solve), batches))
+    return [fits[index % jobs][index // jobs] for index in numbers]
