@@ -77,7 +77,7 @@ class HeldColumns:
         if not (isinstance(gram, KernelGram) and on_host(gram.bands[0][2])):
             return False
         width = sum(Z.shape[1] for *_, Z in gram.bands)
-        return width > max(16, gram.size / 500)
+        return width > max(32, gram.size / 500)
 
     def multiply(self, values: Vector, rows: Indices, free: Vector) -> Vector:
         """Return ``gram.multiply(values, rows)``, and keep what the free rows need."""

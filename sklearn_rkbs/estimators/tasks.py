@@ -184,7 +184,7 @@ def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:
 def solve_in_batches(
     solve: Callable[[range], list[Fit]], tasks: list[Task], n_jobs: int | None
 ) -> list[Fit]:
-    """Return a fit for each task, from calls of ``solve`` on batches of their numbers."""
+    """Return a fit for each task, by calling ``solve`` on batches of them."""
     jobs, numbers = min(effective_n_jobs(n_jobs), len(tasks)), range(len(tasks))
     # Such pairs are too small for threads within, and large enough to free the GIL.
     middling = (
