@@ -79,6 +79,14 @@ def test_every_measure(move, parameters):
     check_same_model(BanachKernelRidge(tol=1e-7, **parameters), move, size=150)
 
 
+@pytest.mark.parametrize("nodes", [{}, {"p": 1.5, "n_components": 256}])
+def test_working_sets_of_many_free_rows(move, nodes):
+    data, targets = make_friedman1(1200, 10, noise=1, random_state=0)
+    model = BanachRegressor(0.01, kernel="rbf", gamma=1.0, epsilon=0.1, **nodes)
+    expected = model.fit(data, targets).objective_
+    assert_allclose(model.fit(move(data), move(targets)).objective_, expected, 2e-4)
+
+
 def test_precomputed_kernel(move):
     gram = np.exp(X[:80] @ X[:80].T)
     model = BanachKernelRidge(0.1, kernel="precomputed")

@@ -65,6 +65,7 @@ def check_same_model(model, lazy, data=X, rows=slice(None), weights=None):
         BanachKernelRidge(n_components=40),
         BanachKernelRidge(1.0, kernel="linear", p=1, regularizer="linear"),
         BanachKernelRidge(0.1, kernel="sinc", n_components=16),
+        BanachKernelRidge(1.0, kernel="rbf", p=1, n_components=100),
         BanachRegressor(0.1, epsilon=0.3, **NODES),
         BanachRegressor(0.1, loss="huber", epsilon=1.0, **NODES),
         BanachSVC(C=1, loss="log_loss", **NODES),

@@ -49,7 +49,8 @@ class HeldBlock:
 
     def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
         block = self.gram.block(rows, columns)
-        return np.ascontiguousarray(block) if on_host(block) else to_host(block)
+        block = block if on_host(block) else to_host(block)
+        return np.require(block, requirements=["C", "W"])
 
 
 @compiled
