@@ -43,7 +43,7 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     shape = (A.shape[0], B.shape[0])
     if on_host(A):
         out = np.empty(shape, A.dtype)
-        compiled.sum_differences(_plain(A), _plain(B), squared, out)
+        compiled.sum_differences(plain(A), plain(B), squared, out)
         return out
     out = xp.zeros(shape, dtype=A.dtype, device=A.device)
     for k in range(A.shape[1]):
@@ -52,7 +52,7 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     return out
 
 
-def _plain(array: Array) -> Array:
+def plain(array: Array) -> Array:
     """Return a C-ordered, writable array: any other kind would compile again."""
     return np.array(array, order="C", copy=None if array.flags.writeable else True)
 
@@ -67,7 +67,7 @@ def decayed_product(
     )
     if not (fits and narrow):
         return None
-    A, B, column = _plain(A), _plain(B), _plain(weights.ravel())
+    A, B, column = plain(A), plain(B), plain(weights.ravel())
     out = np.empty(A.shape[0])
 
     def fill(rows: slice) -> None:
@@ -76,6 +76,11 @@ def decayed_product(
     step = compiled.STRIP * max(1, 1024 // max(len(B), 1))
     for_blocks(fill, [slice(start, start + step) for start in range(0, len(A), step)])
     return out.reshape(-1, *weights.shape[1:])
+
+
+def column_lengths(parts: Vector) -> Vector:
+    """Return the length of each column of a matrix with one row or two."""
+    return np.abs(parts[0]) if len(parts) == 1 else np.hypot(*parts)
 
 
 def decay(distances: Array) -> Array:
@@ -92,7 +97,7 @@ def sinc_products(A: Array, B: Array) -> Array:
     xp = namespace(A)
     out = xp.ones((A.shape[0], B.shape[0]), dtype=A.dtype, device=A.device)
     if on_host(A):
-        compiled.multiply_sincs(_plain(A), _plain(B.T), out)
+        compiled.multiply_sincs(plain(A), plain(B.T), out)
         return out
     for k in range(A.shape[1]):
         u = xp.abs(A[:, k : k + 1] - B[:, k]) + 1e-30

@@ -179,14 +179,13 @@ class KernelGram(BlockGram):
         self.size, self.single = rows.shape[0], is_single(rows)
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
-        out, *others = (
-            kernel.product(Z, take(Z, columns), weight * values)
-            for weight, kernel, Z in self.bands
-        )
+        out = np.zeros(self.size)
+        for weight, kernel, Z in self.bands:
+            out += kernel.product(Z, take(Z, columns), weight * values)
         if self.signs.size:
             mixed = self.signs * (values @ take(self.low_rank, columns))
-            others.append(self.low_rank @ mixed)
-        return sum(others, out)
+            out += self.low_rank @ mixed
+        return out
 
     def restrict(self, rows: Indices | None) -> Gram:
         size = self.size if rows is None else len(rows)

@@ -11,10 +11,11 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector, to_host
 from sklearn_rkbs._linalg.blocks import one_blas_thread
+from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import polar
 from sklearn_rkbs._solver.newton import Damping, line_search
-from sklearn_rkbs._solver.polar import GroupedPoint, lengths
+from sklearn_rkbs._solver.polar import GroupedPoint
 from sklearn_rkbs._solver.problem import Groups, Problem
 from sklearn_rkbs._solver.solution import Iterate
 
@@ -65,7 +66,7 @@ class _Descent:
         self.strength, self.b = start.strength, start.offsets
         self.g = start.factor * groups.coefficients
         self.z = start.factor * start.element.values + self.design @ self.b
-        crowded = self.g.size > 4 * _LEAST_JOINING and lengths(self.g).all()
+        crowded = self.g.size > 4 * _LEAST_JOINING and column_lengths(self.g).all()
         if crowded or not self.objective < problem.scale:
             self.g, self.b = np.zeros_like(self.g), problem.first_offsets
             self.z = self.design @ self.b
@@ -75,7 +76,7 @@ class _Descent:
 
     @property
     def objective(self) -> float:
-        penalty = self.strength * float(lengths(self.g).sum()) ** 2
+        penalty = self.strength * float(column_lengths(self.g).sum()) ** 2
         return self.problem.loss.value(self.z) + penalty
 
     def response(self, z: Vector) -> tuple[Vector, Vector]:
@@ -84,14 +85,14 @@ class _Descent:
     def point(self) -> Iterate:
         """Return the dual iterate whose function is this one, if this is optimal."""
         a = self.problem.feasible(self.response(self.z)[0])
-        space = self.groups.weighted(lengths(self.g))
+        space = self.groups.weighted(column_lengths(self.g))
         lifted = space.lift(a)
         return Iterate(a, lifted, space.element(a, lifted), self.b, self.strength)
 
     def promising(self, pull: Vector) -> Indices:
         """Return the groups in use, and the others that are pulled at the hardest."""
-        used = lengths(self.g) > 0
-        scores, count = np.where(used, np.inf, lengths(pull)), int(used.sum())
+        used = column_lengths(self.g) > 0
+        scores, count = np.where(used, np.inf, column_lengths(pull)), int(used.sum())
         best = np.argsort(-scores)[: count + max(count // 2, _LEAST_JOINING)]
         level = GroupedPoint(self.g, pull, self.strength).level
         return np.sort(best[scores[best] > 0.8 * level])
@@ -110,7 +111,10 @@ class _Descent:
         db = shift - spread @ (moved - g).ravel()
         change = features.dot((moved - g).ravel()) + self.design @ db
         # By convexity the norm lies below its chord.
-        norm, growth = lengths(g).sum(), (lengths(moved) - lengths(g)).sum()
+        norm, growth = (
+            column_lengths(g).sum(),
+            (column_lengths(moved) - column_lengths(g)).sum(),
+        )
 
         def slope(t: float) -> float:
             fall = self.response(self.z + t * change)[0] @ change
@@ -121,7 +125,9 @@ class _Descent:
         self.stumbles += t < 0.3
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
-        shares = np.tile(lengths(moved), size) / (lengths(moved).sum() or 1.0)
+        shares = np.tile(column_lengths(moved), size) / (
+            column_lengths(moved).sum() or 1.0
+        )
         self.stiffness = float(shares @ hessian.diagonal()) / (2 * self.strength)
         return point.violation
 

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_rkbs._linalg.arrays import Indices, Vector, on_host, to_host
 from sklearn_rkbs._linalg.blocks import for_blocks, spans
 from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.gram import BlockGram, KernelGram
 
 _WORTH_HOLDING = 400
@@ -49,8 +50,7 @@ class HeldBlock:
 
     def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
         block = self.gram.block(rows, columns)
-        block = block if on_host(block) else to_host(block)
-        return np.require(block, requirements=["C", "W"])
+        return plain(block if on_host(block) else to_host(block))
 
 
 @compiled

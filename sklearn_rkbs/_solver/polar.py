@@ -11,16 +11,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._solver.smo import smo
 
 _MOST_STEPS = 30
-
-
-def lengths(groups: Vector) -> Vector:
-    """Return the length of each column."""
-    return np.abs(groups[0]) if len(groups) == 1 else np.hypot(*groups)
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,15 @@ class GroupedPoint:
     @property
     def level(self) -> float:
         """The pull that a group must exceed to be worth having."""
-        return 2 * self.strength * float(lengths(self.g).sum())
+        return 2 * self.strength * float(column_lengths(self.g).sum())
 
     @property
     def violation(self) -> float:
         """The largest pull that the penalty does not balance."""
-        sizes = lengths(self.g)
-        left = lengths(self.pull - self.level * self.g / np.where(sizes, sizes, 1))
+        sizes = column_lengths(self.g)
+        left = column_lengths(
+            self.pull - self.level * self.g / np.where(sizes, sizes, 1)
+        )
         return float((left - self.level * (sizes == 0)).max())
 
 
@@ -57,9 +55,9 @@ def minimize(hessian: Vector, point: GroupedPoint, reduction: float) -> Vector:
 
 def _step(hessian: Vector, point: GroupedPoint) -> GroupedPoint | None:
     """Return the end of a Newton step, shortened until it descends."""
-    g, pull, sizes = point.g, point.pull, lengths(point.g)
+    g, pull, sizes = point.g, point.pull, column_lengths(point.g)
     outward = np.where(sizes > 0, g, pull)
-    outward = outward / np.maximum(lengths(outward), 1e-300)
+    outward = outward / np.maximum(column_lengths(outward), 1e-300)
     wanted, turn = _direction(hessian, point, outward)
     total = sizes.sum()
     for t in 0.5 ** np.arange(20):
@@ -67,7 +65,7 @@ def _step(hessian: Vector, point: GroupedPoint) -> GroupedPoint | None:
         # A group that vanishes has no angle left to turn.
         moved = outward * reached + t * turn * np.minimum(3 * ratio(reached, sizes), 1)
         change = (moved - g).ravel()
-        bent, growth = hessian @ change, (lengths(moved) - sizes).sum()
+        bent, growth = hessian @ change, (column_lengths(moved) - sizes).sum()
         cost = change @ (bent / 2 - pull.ravel())
         cost += point.strength * growth * (2 * total + growth)
         if cost <= 1e-14 * point.strength * total**2:
@@ -79,7 +77,7 @@ def _direction(
     hessian: Vector, point: GroupedPoint, outward: Vector
 ) -> tuple[Vector, Vector]:
     """Return the lengths that Newton's model asks for, and its move across them."""
-    sizes, turn = lengths(point.g), np.zeros_like(point.g)
+    sizes, turn = column_lengths(point.g), np.zeros_like(point.g)
     blocks = hessian.reshape(2 * point.g.shape)
     radial_rows = np.einsum("akbl,ak->kbl", blocks, outward)
     radial = np.einsum("kbl,bl->kl", radial_rows, outward) + 2 * point.strength

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import fft, special
 
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs.spaces.discrete.weighting import power_mean
 
@@ -61,7 +62,7 @@ class Lattice:
 
     def sizes(self, envelope: Vector) -> Vector:
         """Return |R|, kept above its rounding error so that its powers are stable."""
-        moduli = _moduli(envelope)
+        moduli = column_lengths(envelope)
         largest = moduli.max()
         return largest * np.sqrt((moduli / (largest or 1)) ** 2 + self._floors**2)
 
@@ -107,7 +108,9 @@ class Lattice:
         for _ in range(4):  # The sincs are orthogonal, so this converges at once.
             masses += plain * self.envelope(functional - self.gather(masses))
         weights = np.maximum(self.weights, 1e-300)
-        return power_mean(_moduli(masses) / weights, weights, self.p / (self.p - 1))
+        return power_mean(
+            column_lengths(masses) / weights, weights, self.p / (self.p - 1)
+        )
 
     def _weights(self, p: float) -> Vector:
         near = np.sin(np.pi * self._phases) ** p / len(self._phases)
@@ -138,10 +141,6 @@ class Lattice:
     def _reciprocals(self) -> Vector:
         lags = np.arange(self.size)[:, None] - np.arange(self.size)
         return np.outer(self._signs, self._signs) / (np.pi * np.where(lags, lags, 1))
-
-
-def _moduli(parts: Vector) -> Vector:
-    return np.abs(parts[0]) if len(parts) == 1 else np.hypot(*parts)
 
 
 @dataclass(frozen=True)

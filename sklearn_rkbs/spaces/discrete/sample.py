@@ -62,8 +62,10 @@ class Sample:
         self.components: Components
         if isinstance(measure, FeatureMeasure):
             kept = measure if self.masses.all() else measure.select(self.active)
-            self.matrix = _features(kept, X, center)
-            self.components = FeatureComponents(self.matrix, kept.groups())
+            matrix = _features(kept, X, center)
+            self.components = FeatureComponents(matrix, kept.groups())
+            if isinstance(matrix, SectionMatrix):  # The fitted functions need them too.
+                self._triangles = matrix.triangles
         else:
             assert isinstance(measure, Bands)
             self.X = _loaded(X)
@@ -135,8 +137,7 @@ class Sample:
             measure = self.measure.select(self.active[used])
             coef = coef[np.isin(groups, used)]
             if isinstance(measure, Landmarks):
-                assert isinstance(self.matrix, SectionMatrix)
-                triangles = [self.matrix.triangles[k] for k in used]
+                triangles = [self._triangles[k] for k in used]
                 return LandmarkExpansion.of(measure, triangles, coef)
             return FeatureExpansion(measure, self.center, coef)
         assert isinstance(self.measure, Bands)
