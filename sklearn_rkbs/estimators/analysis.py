@@ -49,6 +49,20 @@ class AnalysisMixin:
     """The methods of a fitted ``BanachEstimator`` that fitting does not need."""
 
     @property
+    def coef_(self: Any) -> Vector:
+        """The weight of each input, with ``kernel="linear"``."""
+        check_is_fitted(self)
+        function = self.function_
+        if not isinstance(function.measure, Inputs):
+            raise AttributeError('coef_ is only available with kernel="linear".')
+        coef = np.zeros((function.coef.shape[1], self.n_features_in_))
+        coef[:, function.measure.columns] = function.coef.T
+        return beside(self._shape_coef(coef), self._offsets)
+
+    def _shape_coef(self, coef: Vector) -> Vector:
+        return coef
+
+    @property
     def feature_importances_(self: Any) -> Vector:
         """How much each input matters: nonnegative, and summing to 1.
 

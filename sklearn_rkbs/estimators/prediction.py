@@ -42,20 +42,6 @@ class Predictor(BaseEstimator):
     n_features_in_: int
     _offsets: Array
 
-    @property
-    def coef_(self) -> Vector:
-        """The weight of each input, with ``kernel="linear"``."""
-        check_is_fitted(self)
-        function = self.function_
-        if not isinstance(function.measure, Inputs):
-            raise AttributeError('coef_ is only available with kernel="linear".')
-        coef = np.zeros((function.coef.shape[1], self.n_features_in_))
-        coef[:, function.measure.columns] = function.coef.T
-        return beside(self._shape_coef(coef), self._offsets)
-
-    def _shape_coef(self, coef: Vector) -> Vector:
-        return coef
-
     def _intercepts(self) -> Vector:
         """Return the intercepts for uncentred inputs."""
         function = self.function_
