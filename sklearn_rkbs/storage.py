@@ -1,12 +1,13 @@
 """What a stored model consists of, and the version of its format."""
 
+from inspect import signature
 from typing import Any
 
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator
 
 #: Raise it, and convert older states in ``__setstate__``, when fitted state changes.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _CLASSES = {
     "estimators.classification": ["BanachSVC"],
@@ -73,4 +74,18 @@ class VersionedMixin(BaseEstimator):
                 f"but this release of sklearn_rkbs reads up to version "
                 f"{FORMAT_VERSION}. Upgrade sklearn_rkbs, or fit the model again."
             )
+        if version < 2:
+            state = _from_version_1(type(self), state)
         super().__setstate__(state)
+
+
+def _from_version_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the parameters and the fitted attributes that version 2 added."""
+    added = {
+        name: parameter.default
+        for name, parameter in signature(cls).parameters.items()
+        if parameter.default is not parameter.empty
+    }
+    if "class_weight_" in state:  # A fitted classifier.
+        added["loss_"] = state["loss"]
+    return added | state

@@ -181,6 +181,11 @@ class BanachEstimator(
     def _is_precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
+    def _learns_kernel(self) -> bool:
+        """Tell whether the kernel is left open: a ``gamma`` alone means "rbf"."""
+        unnamed = isinstance(self.kernel, str) and self.kernel == "auto"
+        return unnamed and self.gamma in (None, self._default_gamma)
+
     def _measure_choice(self) -> MeasureChoice:
         choice = MeasureChoice(
             self.kernel,
@@ -198,8 +203,7 @@ class BanachEstimator(
                     f"{name} has no effect with kernel='auto'; it needs kernel='poly'.",
                     stacklevel=6,
                 )
-        gamma_is_set = self.gamma not in (None, self._default_gamma)
-        return replace(choice, kernel="rbf") if gamma_is_set else choice
+        return choice if self._learns_kernel() else replace(choice, kernel="rbf")
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Training:
         self._check_parameters()

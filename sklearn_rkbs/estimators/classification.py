@@ -41,7 +41,8 @@ def _contests(n_classes: int) -> tuple[Indices, Vector]:
 
 
 def _has_probabilities(estimator: "BanachSVC") -> bool:
-    if estimator.loss != "log_loss":
+    # Once there is a fit, it decides, whatever has become of the parameters.
+    if getattr(estimator, "loss_", estimator._loss_choice().name) != "log_loss":
         raise AttributeError(
             'Probabilities need loss="log_loss", or CalibratedClassifierCV.'
         )
@@ -60,10 +61,11 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
     ----------
     {alpha}
     {C}
-    loss : str, default="hinge"
+    loss : str, default="auto"
         L(m): ``"hinge"`` is max(1 - m, 0), ``"squared_hinge"`` its square,
         ``"log_loss"`` log(1 + exp(-m)), which gives probabilities, and
-        ``"exponential"`` exp(-m).
+        ``"exponential"`` exp(-m). ``"auto"`` is the log loss if the kernel is learned
+        and no ``C`` is given, and otherwise the hinge, as in ``SVC``.
     class_weight : dict or "balanced", default=None
         Multiplies the sample weights. ``"balanced"`` counts them.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
@@ -75,6 +77,8 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The labels.
+    loss_ : str
+        The loss that was used.
     class_weight_ : ndarray of shape (n_classes,)
         The weight of each class.
     dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
@@ -101,7 +105,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         alpha: Any = "auto",
         *,
         C: float | None = None,
-        loss: str = "hinge",
+        loss: str = "auto",
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         p: float | str = "auto",
@@ -151,7 +155,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         -------
         scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes f + b, positive for ``classes_[1]``. With more, the votes
-            plus a fraction that breaks ties; or, with ``loss="log_loss"``, the
+            plus a fraction that breaks ties; or, with the log loss, the
             logarithms of the probabilities.
         """
         return self._predicted(X, self._decisions, "decision_function")
@@ -189,7 +193,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: ArrayLike) -> Vector:
-        """Return the probability of each class, with ``loss="log_loss"``.
+        """Return the probability of each class, with the log loss.
 
         Parameters
         ----------
@@ -222,7 +226,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         return values if self.decision_function_shape == "ovo" else self._scores(values)
 
     def _scores(self, values: Vector) -> Vector:
-        if self.loss == "log_loss":
+        if self.loss_ == "log_loss":
             return self._log_probabilities(values)
         problems, signs = _contests(self.classes_.shape[0])
         starts = np.arange(0, signs.size + 1, signs.shape[1])
@@ -239,7 +243,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_choice(self.loss, "loss", CLASSIFICATION_LOSSES)
+        check_choice(self.loss, "loss", ("auto", *CLASSIFICATION_LOSSES))
         check_choice(
             self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")
         )
@@ -277,7 +281,11 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         return weights
 
     def _loss_choice(self) -> LossChoice:
-        return LossChoice(self.loss)
+        if self.loss != "auto":
+            return LossChoice(self.loss)
+        # The hinge ranks a rare class badly, but a program for SVC keeps its model.
+        ported = getattr(self, "C", None) is not None or not self._learns_kernel()
+        return LossChoice("hinge" if ported else "log_loss")
 
     def _sample_weights(self, rows: TrainingRows) -> Vector:
         return rows.weights / self.class_weight_[rows.y[:, 0].astype(np.intp)]
@@ -307,6 +315,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         ]
 
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
+        self.loss_ = training.automatic.loss.name
         runs = training.rows.y[:, 0].astype(np.intp)
         served = _contests(len(self.classes_))[0]
         self.function_ = training.sample.expansion(fits, runs, served)

@@ -234,7 +234,10 @@ def _unfitted(estimator: Model) -> Model:
             f"{estimator!r}."
         )
     model = clone(estimator)
-    return model.set_params(C=None) if hasattr(model, "C") else model
+    if getattr(model, "C", None) is None:
+        return model
+    # Without its C, loss="auto" could mean another loss.
+    return model.set_params(loss=model._loss_choice().name, C=None)
 
 
 def _needs_new_measure(model: BanachEstimator, training: Training) -> bool:

@@ -240,7 +240,7 @@ class BanachSVCCV(BanachSearch, BanachSVC):
         scoring: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
-        loss: str = "hinge",
+        loss: str = "auto",
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         kernel: Any = "auto",
