@@ -1,16 +1,25 @@
 """What X may be, and where results go: memory, a mapped file, a device or a cluster."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._checks import check_magnitude
+from sklearn_rkbs._columns import (
+    Kinds,
+    as_numbers,
+    check_kinds,
+    fitted_columns,
+    refuse_times,
+    validate_columns,
+)
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Vector,
@@ -63,11 +72,13 @@ def validate_training(
     y = gathered(y)
     if not (is_dask(X) or _on_device(X)):
         dtype = _dtype(X)
-        X, y = validate_data(
+        X, y = validate_columns(
             estimator, X, y, accept_sparse="csr", dtype=dtype, **options
         )
         check_magnitude(X, "X")
         return X, y
+    if not is_classifier(estimator):
+        refuse_times(y, "y")
     y = validate_data(estimator, y=y, **options)
     X = validate_inputs(estimator, X, reset=True)
     check_consistent_length(range(X.shape[0]), y)
@@ -78,7 +89,7 @@ def validate_inputs(estimator: BaseEstimator, X: Any, reset: bool = False) -> Ar
     """Return checked X. The values of a Dask array are checked as they are read."""
     if not is_dask(X):
         dtype = _dtype(X)
-        return validate_data(
+        return validate_columns(
             estimator, X, accept_sparse="csr", dtype=dtype, reset=reset
         )
     from sklearn_rkbs._linalg.cluster import by_rows
@@ -87,11 +98,19 @@ def validate_inputs(estimator: BaseEstimator, X: Any, reset: bool = False) -> Ar
     # An empty frame has the names of the columns, and needs no computing.
     example = X._meta if hasattr(X, "columns") else rows
     validate_data(estimator, example, skip_check_array=True, reset=reset)
-    return rows.map_blocks(_checked_chunk, meta=np.zeros((0, 0)))
+    if reset:  # The type of an array of objects does not tell what they are.
+        first = rows[:1].compute() if rows.dtype.kind in "mMO" else rows._meta
+        estimator._column_kinds = as_numbers(first, fitted_columns(estimator)[1])[1]
+    checked = partial(_checked_chunk, *fitted_columns(estimator))
+    return rows.map_blocks(checked, meta=np.zeros((0, 0)))
 
 
-def _checked_chunk(chunk: Any) -> Vector:
-    return check_array(chunk, dtype=np.float64, ensure_min_samples=0, input_name="X")
+def _checked_chunk(fitted: Kinds | None, labels: Any, chunk: Any) -> Vector:
+    if not len(chunk):
+        return np.zeros(chunk.shape)
+    chunk, kinds = as_numbers(chunk, labels)
+    check_kinds(kinds, fitted, labels)
+    return check_array(chunk, dtype=np.float64, input_name="X")
 
 
 def _dtype(X: Any) -> Any:

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sklearn_rkbs._checks import check_magnitude
+from sklearn_rkbs._columns import refuse_times
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take, to_host
 from sklearn_rkbs._linalg.streams import Stream, select_rows
 from sklearn_rkbs.estimators.inputs import gathered
@@ -28,10 +29,10 @@ def check_weights(sample_weight: Any, n_samples: int) -> Vector:
         return np.ones(n_samples)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_samples, sample_weight)
+    sample_weight = gathered(sample_weight)
+    refuse_times(sample_weight, "sample_weight")
     weights = to_host(
-        check_array(
-            gathered(sample_weight), ensure_2d=False, input_name="sample_weight"
-        )
+        check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
     )
     if weights.shape != (n_samples,):
         raise ValueError(
