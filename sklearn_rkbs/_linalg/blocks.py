@@ -4,8 +4,8 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from sklearn import get_config
@@ -30,6 +30,8 @@ class _Workers(threading.local):
 
     threads = 1
     pool: ThreadPoolExecutor | None = None
+    #: Whether this thread is working on one of a loop's blocks, beside others.
+    busy = False
 
 
 _local = _Workers()
@@ -37,7 +39,30 @@ _local = _Workers()
 
 @functools.cache
 def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    """Return the BLAS libraries with threads. Some packages bring their own without."""
+    found = ThreadpoolController().select(user_api="blas")
+    return found.select(
+        filepath=[
+            each["filepath"]
+            for each in found.info()
+            if each.get("threading_layer") not in ("disabled", "sequential")
+        ]
+    )
+
+
+@functools.cache
+def _blas_of_each_thread() -> ThreadpoolController:
+    """Return the BLAS libraries whose limit holds only in the thread that set it."""
+    return _blas().select(internal_api="mkl", threading_layer="openmp")
+
+
+@functools.cache
+def _limited() -> ThreadpoolController:
+    """Return the libraries whose limit is the budget.
+
+    Apple's Accelerate reports none. scikit-learn's OpenMP obeys the same settings.
+    """
+    return _blas() or ThreadpoolController().select(user_api="openmp")
 
 
 @contextmanager
@@ -47,9 +72,13 @@ def one_blas_thread() -> Iterator[int]:
     The BLAS thread limit is the budget, so whatever caps BLAS (joblib's workers,
     ``threadpool_limits``, ``OMP_NUM_THREADS``) caps all our threads too.
     """
-    threads = min((lib.num_threads for lib in _blas().lib_controllers), default=1)
-    if threads == 1 or not _threads_taken.acquire(blocking=False):
+    threads = min((lib.num_threads for lib in _limited().lib_controllers), default=1)
+    if threads == 1 or _local.busy:
         yield 1
+        return
+    if not _threads_taken.acquire(blocking=False):
+        with _blas_of_each_thread().limit(limits=1):
+            yield 1
         return
     try:
         with _blas().limit(limits=1):
@@ -76,32 +105,42 @@ def spans(size: int, step: int) -> list[slice]:
 def block_threads() -> Iterator[None]:
     """Hand BLAS's threads to the loops below. Idle, they would spin beside them."""
     with one_blas_thread() as threads:
-        if threads == 1:
+        if threads == 1 or _local.pool:
             yield
             return
-        outer = _local.pool, _local.threads
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(threads, initializer=_start_helper) as pool:
             _local.pool, _local.threads = pool, threads
             try:
                 yield
             finally:
-                _local.pool, _local.threads = outer
+                _local.pool, _local.threads = None, 1
+
+
+def _start_helper() -> None:
+    _local.busy = True
+    _blas_of_each_thread().limit(limits=1)  # For the life of the thread.
 
 
 def blas_threads() -> AbstractContextManager[Any]:
     """Give BLAS back the threads that ``block_threads`` took, if it took any."""
-    return _blas().limit(limits=_local.threads) if _local.pool else nullcontext()
+    taken = _local.pool and not _local.busy
+    return _blas().limit(limits=_local.threads) if taken else nullcontext()
 
 
 def map_blocks(
     function: Callable[[B], T], blocks: Sequence[B], threaded: bool = True
-) -> Iterator[T]:
-    """Yield ``function(block)`` for each block, in order."""
-    if not threaded or len(blocks) < 2:
-        yield from map(function, blocks)
-        return
-    with block_threads():
-        yield from (_local.pool.map if _local.pool else map)(function, blocks)
+) -> list[T]:
+    """Return ``function(block)`` for each block.
+
+    A generator would keep the threads for as long as its caller left it unfinished.
+    """
+    results: list[Any] = [None] * len(blocks)
+
+    def fill(k: int) -> None:
+        results[k] = function(blocks[k])
+
+    for_blocks(fill, range(len(blocks)), threaded)
+    return results
 
 
 def for_blocks(
@@ -120,13 +159,20 @@ def for_blocks(
         finally:  # After an error or Ctrl-C, leave nothing for the others.
             deque(waiting, maxlen=0)
 
-    if not threaded or len(blocks) < 2:
+    if not threaded or len(blocks) < 2 or _local.busy:
         work()
         return
     with block_threads():
-        pool, count = _local.pool, min(_local.threads, len(blocks)) - 1
-        helpers = [pool.submit(work) for _ in range(count)] if pool else []
-        work()
+        helpers: list[Future[None]] = []
+        # Once the main thread has ended a pool takes no work, and the caller does all.
+        with suppress(RuntimeError):
+            while _local.pool and len(helpers) + 1 < min(_local.threads, len(blocks)):
+                helpers.append(_local.pool.submit(work))
+        _local.busy = bool(helpers)
+        try:
+            work()
+        finally:
+            _local.busy = False
         for helper in helpers:
             if not helper.cancel():
                 helper.result()

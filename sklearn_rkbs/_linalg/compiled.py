@@ -1,6 +1,8 @@
 """Elementwise loops that BLAS cannot express, written so that LLVM vectorises them."""
 
+import functools
 import math
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +24,8 @@ def compiled(
 ) -> Callable[..., Any]:
     """Compile a loop that releases the GIL, and cache it on disk where possible.
 
-    A sum or a maximum only vectorises if its finite terms may be ``reordered``.
+    A sum or a maximum only vectorises if its finite terms may be ``reordered``. Call
+    the result from Python; a loop's own helpers take ``numba.njit``.
     """
     options: dict[str, Any] = {
         "nogil": True,
@@ -30,9 +33,21 @@ def compiled(
         "error_model": "numpy",
     }
     try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Numba found no folder that it may write to.
+        loop = numba.njit(cache=True, **options)(function)
+    except (RuntimeError, OSError):  # Numba found no folder that it may write to.
         return numba.njit(**options)(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal loop
+        try:
+            return loop(*arguments, **keywords)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            # The disk is full, or the cache is gone or cut short. Nothing has run yet.
+            loop = numba.njit(**options)(function)
+            return loop(*arguments, **keywords)
+
+    return call
 
 
 def _decay(distance: float) -> float:
@@ -71,7 +86,7 @@ def decay_in_place(distances: Array) -> None:
         distances[j] = _decay(distances[j])
 
 
-@compiled
+@numba.njit(error_model="numpy")
 def _transposed_strip(X: Array, start: int) -> Array:
     """Return a strip of rows as columns, padded so that no loop has a remainder."""
     count = min(STRIP, X.shape[0] - start)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ from sklearn_rkbs._linalg.blocks import block_threads, for_blocks, map_blocks, s
 RowFunction: TypeAlias = Callable[..., Array]
 
 _CHUNK_ENTRIES = 2**23
+# A sum holds this many terms at once: enough to keep the threads busy between waits.
+_HELD_TERMS = 64
 
 
 class Visit(NamedTuple):
@@ -166,13 +169,16 @@ def sum_rows(
         )
     if X.shape[0] <= step:
         return function(X, values)
-    return _sum(
-        map_blocks(
-            lambda rows: function(take(X, rows), values[rows]),
-            spans(X.shape[0], step),
-            threaded and on_host(X),
-        )
-    )
+    blocks = spans(X.shape[0], step)
+
+    def term(rows: slice) -> Array:
+        return function(take(X, rows), values[rows])
+
+    if not (threaded and on_host(X)):
+        return _sum(map(term, blocks))
+    with block_threads():
+        batches = (map_blocks(term, blocks[s]) for s in spans(len(blocks), _HELD_TERMS))
+        return _sum(chain.from_iterable(batches))
 
 
 def _sum(parts: Iterator[Array]) -> Array:
