@@ -9,6 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 
+from sklearn_rkbs._linalg.arrays import namespace
+
 
 def check_number(
     value: Any,
@@ -52,10 +54,13 @@ def check_matrix(value: Any, name: str, accept_sparse: str | bool = False) -> An
 
 
 def check_magnitude(values: Any, name: str, limit: float = 1e140) -> None:
-    """Raise if the squares of a dense or sparse array overflow, or all underflow."""
+    """Raise if the squares of an array's entries overflow, or all underflow."""
     # A sparse matrix would sort its indices in place.
     entries = values.data if sparse.issparse(values) else values
-    largest = max(float(entries.max(initial=0)), -float(entries.min(initial=0)))
+    if 0 in entries.shape:
+        return
+    xp = namespace(entries)
+    largest = max(float(xp.max(entries)), -float(xp.min(entries)))
     if largest > limit or 0 < largest < 1 / limit:
         raise ValueError(
             f"The largest magnitude in {name} is {largest:.3g}, too extreme for "

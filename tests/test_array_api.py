@@ -121,3 +121,42 @@ def test_device_without_float64_is_refused():
         pytest.raises(ValueError, match="has no float64, which the duality gap needs"),
     ):
         BanachKernelRidge().fit(data, y)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", Matern(nu=2.5)], ids=str)
+def test_a_sentinel_costs_no_digits(move, kernel):
+    data = X[:150].copy()
+    data[3, 1] = 9_999_999
+    scale = {"gamma": 1.0} if kernel == "rbf" else {}
+    model = BanachKernelRidge(1e-3, kernel=kernel, tol=1e-10, **scale)
+    expected = clone(model).fit(data, y[:150]).predict(data)
+    outputs = model.fit(move(data), y[:150]).predict(move(data))
+    assert_allclose(to_numpy(outputs), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [1e200, 1e-200])
+def test_extreme_magnitudes_are_refused(move, factor):
+    with pytest.raises(ValueError, match="largest magnitude in X"):
+        BanachKernelRidge().fit(move(X * factor), y)
+
+
+def test_arrays_arrive_writable(move):
+    assert to_numpy(move(X)).flags.writeable
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_tensors_from_a_network(dtype, requires_grad):
+    torch = pytest.importorskip("torch")
+    tensors = [
+        torch.tensor(
+            each[:90], dtype=getattr(torch, dtype), requires_grad=requires_grad
+        )
+        for each in (X, y, y)
+    ]
+    arrays = [each.detach().double().numpy() for each in tensors]
+    model = BanachKernelRidge(0.1, kernel="rbf", tol=1e-10)
+    expected = clone(model).fit(*arrays).predict(arrays[0])
+    with config_context(array_api_dispatch=True):
+        outputs = model.fit(*tensors).predict(tensors[0])
+    assert_allclose(outputs.numpy(), expected, atol=1e-6)

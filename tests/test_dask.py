@@ -1,10 +1,12 @@
 """Dask arrays and joblib's Dask back end, on two workers that the tests start."""
 
+import itertools
 import pickle
 import threading
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
@@ -174,3 +176,95 @@ def test_fit_survives_a_killed_worker(client, monkeypatch):
     check_same_model(BanachKernelRidge(0.1, **NODES), lazy)
     assert len(calls) > 10
     assert not victim.is_running()
+
+
+def reordered_after(passes, array):
+    """Return a Dask array of one chunk, whose rows are reversed from some pass on."""
+    calls = itertools.count()
+
+    def load(chunk):
+        return chunk if next(calls) < passes else chunk[::-1]
+
+    return da.from_array(array, chunks=-1).map_blocks(load, meta=array[:0])
+
+
+@pytest.mark.parametrize("passes", [1, 2, 5])
+@pytest.mark.parametrize(
+    "model",
+    [
+        BanachKernelRidge(0.1, **NODES),
+        BanachKernelRidgeCV([0.1], ps=[2], kernel="rbf", n_components=16, cv=2),
+    ],
+    ids=["plain", "search"],
+)
+def test_rows_that_change_their_order_are_refused(model, passes):
+    with pytest.raises(ValueError, match=r"X gave other rows.*persist"):
+        model.fit(reordered_after(passes, X + 1e6), y)
+
+
+def test_targets_and_weights_that_change_their_order_are_refused():
+    with pytest.raises(ValueError, match="y gave other rows"):
+        BanachSVC(**NODES).fit(X, reordered_after(1, LABELS))
+    with pytest.raises(ValueError, match="sample_weight gave other rows"):
+        BanachKernelRidge(**NODES).fit(X, y, reordered_after(1, y))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_passes_may_differ_by_rounding(dtype):
+    rng, data = np.random.default_rng(0), X.astype(dtype)
+    lazy = da.from_array(data, chunks=-1).map_blocks(
+        lambda x: np.nextafter(x, rng.choice([-9, 9], x.shape).astype(dtype)),
+        dtype=dtype,
+    )
+    check_same_model(BanachKernelRidge(0.1, **NODES), lazy, data)
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+def test_a_merged_frame_must_be_persisted(client, method):
+    dd = pytest.importorskip("dask.dataframe", exc_type=ImportError)
+    left = pd.DataFrame(X).add_prefix("x").reset_index()
+    left["when"] = pd.date_range("2020", periods=len(X), freq="min", tz="Asia/Tokyo")
+    right = pd.DataFrame({"y": y}).reset_index().sample(frac=1, random_state=0)
+    inputs, model = list(left.columns[1:]), BanachKernelRidge(0.1, kernel="linear")
+    local = clone(model).fit(left[inputs], y)
+    merged = dd.from_pandas(left, 3).merge(
+        dd.from_pandas(right, 3), on="index", shuffle_method=method
+    )
+    for call in (
+        lambda: model.fit(merged[inputs], merged.y),
+        lambda: model.fit(merged[inputs].values, merged.y.values),
+        lambda: model.fit(X, merged.y),
+        lambda: model.fit(X, y, merged.y),
+        lambda: local.predict(merged[inputs]),
+    ):
+        with pytest.raises(ValueError, match=r"a shuffle or a merge.*persist"):
+            call()
+    merged = merged.persist()
+    model.fit(merged[inputs], merged.y)
+    assert_allclose(model.predict(left[inputs]), local.predict(left[inputs]), 1e-4)
+
+
+@pytest.mark.parametrize("factor", [1e200, 1e-200])
+def test_extreme_magnitudes_are_refused(factor):
+    with pytest.raises(ValueError, match="largest magnitude in X"):
+        BanachKernelRidge(**NODES).fit(da.from_array(X * factor, chunks=200), y)
+
+
+def test_a_lazy_prediction_outlasts_a_refit():
+    model = BanachSVC(C=1, kernel="rbf", loss="log_loss").fit(X, LABELS)
+    methods = [model.predict, model.predict_proba, model.decision_function]
+    expected = [method(X) for method in methods]
+    lazy = [method(da.from_array(X, chunks=-1)) for method in methods]
+    model.set_params(loss="hinge").fit(X[:, :2], y > 14)
+    for outputs, values in zip(lazy, expected, strict=True):
+        assert_array_equal(outputs.compute(), values)
+
+
+def test_a_lazy_prediction_shows_a_kernel_only_the_given_rows():
+    def kernel(A, B):
+        assert A.all()
+        assert B.all()
+        return np.log(A) @ np.log(B).T
+
+    model = BanachKernelRidge(0.1, kernel=kernel).fit(X, y)
+    assert_allclose(model.predict(da.from_array(X, chunks=200)), model.predict(X))

@@ -125,3 +125,9 @@ def test_threads_and_concurrent_fits_change_nothing(size):
         for scores in [fit(None), *pool.map(fit, range(3))]:
             assert_allclose(scores, expected, atol=1e-4)
         assert threadpool_info() == before
+
+
+def test_wide_rows_far_from_the_centre_keep_their_digits():
+    A = np.random.default_rng(0).random((50, 40)) / 6
+    A[::2, 3] += 9_999_999
+    assert_allclose(Gaussian()(A), np.exp(-cdist(A, A, "sqeuclidean")), atol=1e-13)

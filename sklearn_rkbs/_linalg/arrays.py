@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, is_cupy_array, is_torch_array
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -49,12 +49,25 @@ def to_host(array: Array) -> Vector:
 
 
 def to_numpy(array: Array) -> Vector:
-    """Return a dense array as a NumPy array of the same type."""
+    """Return a dense array as a NumPy array, of the same type if NumPy has it."""
     if isinstance(array, np.ndarray):
         return array
     if isinstance(array, Lazy):
         return array.gather(slice(None))
-    return np.from_dlpack(array, device="cpu")
+    if str(array.dtype).endswith("bfloat16"):  # NumPy has no such type.
+        array = with_precision(array, single=True)
+    # Many releases of these two cannot hand a GPU's array to the host by DLPack.
+    if is_torch_array(array):
+        return array.numpy(force=True)
+    if is_cupy_array(array):
+        return array.get()
+    # Before NumPy 2.2.5 the result is read-only.
+    return np.require(np.from_dlpack(array, device="cpu"), requirements="W")
+
+
+def detached(array: Any) -> Any:
+    """Return a tensor without its record of gradients, and anything else unchanged."""
+    return array.detach() if is_torch_array(array) else array
 
 
 def like(values: Any, reference: Array) -> Array:

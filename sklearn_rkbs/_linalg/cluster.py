@@ -7,16 +7,96 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import dask
+import dask.array as da
 import numpy as np
+from dask.utils import key_split
 
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._linalg.streams import RowFunction, Stream, read_and_call
 
+# The steps of a frame's shuffle that join rows in the order in which they arrive.
+_UNORDERED_STEPS = {"diskshuffle", "shuffle-transfer", "hash-join-transfer"}
+_CHANGED = "gave other rows, or another order, when it was computed again"
+
+
+def _order_error(name: str, cause: str) -> ValueError:
+    return ValueError(
+        f"{name} {cause}, so its rows cannot be matched with other data. Call "
+        "persist() on the frame or array that it comes from, and only then take X, y "
+        "and sample_weight from that."
+    )
+
+
+def as_array(collection: Any, name: str) -> Any:
+    """Return a Dask collection as an array, unless Dask leaves its order open.
+
+    Comparing passes would not find that: two selections from one shuffled frame can
+    each keep an order, and not the same one.
+    """
+    frame = hasattr(collection, "to_dask_array")
+    array = collection.to_dask_array() if frame else collection
+    if not _UNORDERED_STEPS.isdisjoint(map(key_split, array.__dask_graph__())):
+        raise _order_error(
+            name, "comes from a shuffle or a merge, whose order Dask does not fix"
+        )
+    return array
+
+
+def computed(values: Any, name: str) -> Any:
+    """Return targets or weights in memory, if two passes agree on them."""
+    as_array(values, name)
+    result = values.compute()
+    first, second = np.asarray(result), np.asarray(values.compute())
+    if first.dtype.kind == "f" and first.shape == second.shape:
+        largest = np.abs(first).max(initial=0, where=np.isfinite(first))
+        slack = _rounding(first.dtype) * largest
+        same = np.allclose(first, second, rtol=0, atol=slack, equal_nan=True)
+    else:  # As text, a missing label equals itself, and is left to the usual checks.
+        same = np.array_equal(first.astype(str), second.astype(str))
+    if not same:
+        raise _order_error(name, _CHANGED)
+    return result
+
+
+def pinned(X: Any, source: np.dtype) -> tuple[Any, Vector]:
+    """Return X, made to raise on any pass that differs from a first one.
+
+    Also return each chunk's largest magnitude. ``source`` is the type X had at first.
+    """
+    chunks = X.to_delayed()[:, 0]
+    summaries = np.array(_compute([dask.delayed(_summary)(each) for each in chunks]))
+    records = da.from_array(summaries.reshape(len(chunks), -1), chunks=(1, -1))
+    checked = da.map_blocks(
+        _unchanged, X, records, _rounding(source), chunks=X.chunks, meta=X._meta
+    )
+    return checked, summaries[:, 1].max(axis=1, initial=0)
+
+
+def _rounding(dtype: np.dtype) -> float:
+    """Return by how much, relatively, rounding may make two passes differ."""
+    return float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps ** 0.75)
+
+
+def _fingerprint(chunk: Vector) -> Vector:
+    """Return a number for each column that depends on every value and on its place."""
+    return np.random.default_rng(len(chunk)).standard_normal(len(chunk)) @ chunk
+
+
+def _summary(chunk: Vector) -> Vector:
+    return np.stack([_fingerprint(chunk), np.abs(chunk).max(axis=0, initial=0)])
+
+
+def _unchanged(chunk: Vector, record: Vector, rounding: float) -> Vector:
+    fingerprint, largest = record.reshape(2, -1)
+    slack = rounding * np.sqrt(len(chunk)) * largest
+    if (np.abs(_fingerprint(chunk) - fingerprint) > slack).any():
+        raise _order_error("X", _CHANGED)
+    return chunk
+
 
 def by_rows(X: Any) -> Any:
     """Return a Dask array or frame as an array with known chunks of whole rows."""
-    if hasattr(X, "to_dask_array"):
-        X = X.to_dask_array(lengths=True)
+    X = as_array(X, "X")
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array for X, got one of shape {X.shape}.")
     if np.isnan(X.shape).any():
@@ -24,9 +104,8 @@ def by_rows(X: Any) -> Any:
     return X.rechunk({1: -1})
 
 
-def map_chunks(X: Any, function: Callable[[Vector], Vector]) -> Any:
-    """Return the lazy results of a function that gives a row for each row of X."""
-    example = function(np.zeros((1, X.shape[1])))
+def map_chunks(X: Any, function: Callable[[Vector], Vector], example: Vector) -> Any:
+    """Return the lazy results of a function that gives rows like the example's."""
     empty = example[:0]
     return X.map_blocks(
         _call_unless_empty,

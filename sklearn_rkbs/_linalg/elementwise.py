@@ -10,6 +10,9 @@ from sklearn_rkbs._linalg.blocks import for_blocks
 
 # Above this many columns a matrix product beats the loop over differences.
 _LOOP_COLUMNS = 16
+# A matrix product errs by the rounding of the rows' squared lengths. Up to this one,
+# that leaves a kernel 12 digits in float64.
+_FAR = 1e4
 
 
 def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
@@ -27,6 +30,9 @@ def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
         return _summed_differences(A, B, squared=True)
     xp = namespace(A)
     a, b = xp.vecdot(A, A)[:, None], xp.vecdot(B, B)[:, None]
+    # A far row is far from every near one, so only two far rows can cancel.
+    if xp.any(a > _FAR) and xp.any(b > _FAR):
+        return _summed_differences(A, B, squared=True)
     left = xp.concat([-2 * A, a, xp.ones_like(a)], axis=1)
     return left @ xp.concat([B, xp.ones_like(b), b], axis=1).T
 

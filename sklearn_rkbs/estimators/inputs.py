@@ -23,6 +23,7 @@ from sklearn_rkbs._columns import (
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Vector,
+    detached,
     is_dask,
     namespace,
     on_host,
@@ -58,10 +59,12 @@ def owned(X: Array) -> Array:
     return X if _is_large(X) else X.copy()
 
 
-def gathered(values: Any) -> Any:
+def gathered(values: Any, name: str) -> Any:
     """Return targets or weights on the host, if they are on a device or a cluster."""
     if is_dask(values):
-        return values.compute()
+        from sklearn_rkbs._linalg.cluster import computed
+
+        return computed(values, name)
     return to_numpy(values) if _on_device(values) else values
 
 
@@ -69,7 +72,7 @@ def validate_training(
     estimator: BaseEstimator, X: Any, y: Any, **options: Any
 ) -> tuple[Array, Any]:
     """Return checked X where it is, and checked y on the host."""
-    y = gathered(y)
+    y = gathered(y, "y")
     if not (is_dask(X) or _on_device(X)):
         dtype = _dtype(X)
         X, y = validate_columns(
@@ -80,15 +83,20 @@ def validate_training(
     if not is_classifier(estimator):
         refuse_times(y, "y")
     y = validate_data(estimator, y=y, **options)
-    X = validate_inputs(estimator, X, reset=True)
-    check_consistent_length(range(X.shape[0]), y)
-    return X, y
+    checked = entries = validate_inputs(estimator, X, reset=True)
+    check_consistent_length(range(checked.shape[0]), y)
+    if is_dask(X):
+        from sklearn_rkbs._linalg.cluster import pinned
+
+        checked, entries = pinned(checked, getattr(X, "dtype", checked.dtype))
+    check_magnitude(entries, "X")
+    return checked, y
 
 
 def validate_inputs(estimator: BaseEstimator, X: Any, reset: bool = False) -> Array:
     """Return checked X. The values of a Dask array are checked as they are read."""
     if not is_dask(X):
-        dtype = _dtype(X)
+        X, dtype = detached(X), _dtype(X)
         return validate_columns(
             estimator, X, accept_sparse="csr", dtype=dtype, reset=reset
         )
@@ -136,11 +144,11 @@ def streamed(X: Array) -> Array:
     return DaskStream.of(X)
 
 
-def map_lazily(X: Array, function: Callable[[Array], Vector]) -> Array:
+def map_lazily(X: Array, function: Callable[[Array], Vector], example: Vector) -> Array:
     """Return a Dask array of the function's results on the chunks of checked X."""
     from sklearn_rkbs._linalg.cluster import map_chunks
 
-    return map_chunks(X, function)
+    return map_chunks(X, function, example)
 
 
 def beside(values: Vector, X: Array) -> Array:

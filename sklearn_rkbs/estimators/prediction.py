@@ -74,7 +74,7 @@ class Predictor(BaseEstimator):
 
     def _checked_outputs(self, X: Array, finish: Any) -> Array:
         if is_dask(X):
-            return map_lazily(X, partial(self._checked_outputs, finish=finish))
+            return self._lazy_outputs(X, finish)
         offsets, parts = to_host(self._offsets), []
         step = _CHUNK_ENTRIES // max(len(offsets), min(X.shape[1], 2000), 16)
         for span in spans(X.shape[0], step):
@@ -82,6 +82,14 @@ class Predictor(BaseEstimator):
             values = self._evaluate(canonical(rows)) + offsets
             parts.append(values if finish is None else finish(values))
         return np.concatenate(parts)
+
+    def _lazy_outputs(self, X: Array, finish: Any) -> Array:
+        """Return a Dask array that a later fit or ``set_params`` cannot change."""
+        # The memo makes the copy stand for the estimator in whatever is bound to it.
+        outputs = partial(self._checked_outputs, finish=finish)
+        outputs = copy.deepcopy(outputs, {id(self): copy.copy(self)})
+        values = np.zeros((1, self._offsets.shape[0]))
+        return map_lazily(X, outputs, values if finish is None else finish(values))
 
     def _evaluate(self, X: Array) -> Vector:
         function = self.function_

@@ -29,7 +29,7 @@ def check_weights(sample_weight: Any, n_samples: int) -> Vector:
         return np.ones(n_samples)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_samples, sample_weight)
-    sample_weight = gathered(sample_weight)
+    sample_weight = gathered(sample_weight, "sample_weight")
     refuse_times(sample_weight, "sample_weight")
     weights = to_host(
         check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
