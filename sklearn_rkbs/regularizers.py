@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._user_code import OneAtATime
 
 __all__ = ["Ivanov", "Power"]
 
@@ -191,7 +192,7 @@ class _Monotone(Regularizer):
     _MOST_CELLS = 1000
 
     def __init__(self, function: Callable[[float], float]) -> None:
-        self.function = function
+        self.function = OneAtATime(function)
 
     def __call__(self, norm: Any) -> Any:
         values = np.array([self.function(t) for t in np.ravel(norm)], dtype=np.float64)

@@ -3,7 +3,8 @@
 from inspect import signature
 from typing import Any
 
-from scipy.sparse import csr_array
+import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import BaseEstimator
 
 #: Raise it, and convert older states in ``__setstate__``, when fitted state changes.
@@ -16,9 +17,12 @@ _CLASSES = {
     "matrix.metric": ["BanachMetricLearner"],
     "matrix.multi_task": ["BanachMultiTaskRegressor"],
     "matrix.pairwise": ["BanachPairwiseRegressor"],
+    "measures.bound": ["BoundKernel"],
     "measures.discrete": ["Bands", "Inputs", "Nodes"],
     "measures.fourier": ["Matern"],
     "measures.kernels": [
+        "ChiSquared",
+        "Cosine",
         "Exponential",
         "Gaussian",
         "Laplacian",
@@ -39,7 +43,7 @@ def stored_types() -> list[str]:
     """Return the classes in stored models that skops does not trust by default.
 
     They are this package's, whose names are part of the format and whose loading only
-    sets attributes, and SciPy's sparse array.
+    sets attributes, and SciPy's CSR array and matrix.
 
     Returns
     -------
@@ -57,7 +61,7 @@ def stored_types() -> list[str]:
         for module, names in _CLASSES.items()
         for name in names
     ]
-    return [*own, f"{csr_array.__module__}.csr_array"]
+    return own + [f"{cls.__module__}.{cls.__name__}" for cls in (csr_array, csr_matrix)]
 
 
 class VersionedMixin(BaseEstimator):
@@ -87,5 +91,5 @@ def _from_version_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         if parameter.default is not parameter.empty
     }
     if "class_weight_" in state:  # A fitted classifier.
-        added["loss_"] = state["loss"]
+        added |= {"loss_": state["loss"], "probA_": np.zeros(0), "probB_": np.zeros(0)}
     return added | state

@@ -151,6 +151,8 @@ def test_every_parameter_is_checked_by_name(model, bad):
     for name in model.get_params(deep=False):
         if isinstance(bad, int) and name in NEGATIVE_IS_VALID:
             continue
+        if bad is np.inf and name == "C":  # The hard margin.
+            continue
         try:
             clone(model).set_params(**{name: bad}).fit(X, y)
             unnamed[name] = "accepted"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn import get_config
 from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,6 +24,7 @@ from sklearn_rkbs._linalg.arrays import (
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import warn_if_short
+from sklearn_rkbs._solver.hard_margin import has_margin, priced
 from sklearn_rkbs.estimators.inputs import beside, validate_inputs
 from sklearn_rkbs.estimators.rows import TrainingRows, canonical
 from sklearn_rkbs.estimators.tasks import Strength
@@ -49,14 +51,22 @@ class AnalysisMixin:
     """The methods of a fitted ``BanachEstimator`` that fitting does not need."""
 
     @property
-    def coef_(self: Any) -> Vector:
-        """The weight of each input, with ``kernel="linear"``."""
+    def coef_(self: Any) -> Array:
+        """The weight of each input, with ``kernel="linear"``.
+
+        It is read-only, and sparse if ``dual_coef_`` is.
+        """
         check_is_fitted(self)
         function = self.function_
         if not isinstance(function.measure, Inputs):
             raise AttributeError('coef_ is only available with kernel="linear".')
         coef = np.zeros((function.coef.shape[1], self.n_features_in_))
         coef[:, function.measure.columns] = function.coef.T
+        if sparse.issparse(self.dual_coef_):
+            matrix = as_sparse(coef)
+            matrix.data.flags.writeable = False
+            return matrix
+        coef.flags.writeable = False  # A change would not reach the model.
         return beside(self._shape_coef(coef), self._offsets)
 
     def _shape_coef(self, coef: Vector) -> Vector:
@@ -217,6 +227,12 @@ class AnalysisMixin:
         return fresh, training
 
 
+def as_sparse(matrix: Vector) -> Array:
+    """Return a matrix in the sparse class that scikit-learn is set to return."""
+    as_array = get_config()["sparse_interface"] == "sparray"
+    return (sparse.csr_array if as_array else sparse.csr_matrix)(matrix)
+
+
 def _rows(X: Array, rows: Indices | slice) -> Array:
     """Return some rows in memory, in float64."""
     block = np.asarray(X[rows]) if is_dask(X) else take(X, rows)
@@ -253,7 +269,9 @@ def _residual(estimator: Any, sample: Sample, task: Any, fit: Fit) -> float:
     regularizer, alpha = as_regularizer(estimator.regularizer), fit.alpha
     if alpha == 0:
         regularizer, alpha = Power(2.0), 1.0
-        loss = ample_penalty(c, fit.strength)(task.loss.targets)
+        penalty = ample_penalty(c, fit.strength)
+        hard = has_margin(task.loss)
+        loss = priced(task.loss, penalty.price) if hard else penalty(task.loss.targets)
         problem = replace(problem, loss=loss)
     return equation_residual(
         problem,

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
 
@@ -24,7 +26,7 @@ from sklearn_rkbs._linalg.arrays import (
 from sklearn_rkbs._linalg.blocks import block_threads
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
-from sklearn_rkbs.estimators.analysis import AnalysisMixin
+from sklearn_rkbs.estimators.analysis import AnalysisMixin, as_sparse
 from sklearn_rkbs.estimators.auto.automatic import Automatic, learn_measure
 from sklearn_rkbs.estimators.inputs import (
     is_external,
@@ -95,6 +97,7 @@ class BanachEstimator(
         tags = super().__sklearn_tags__()
         tags.array_api_support = True
         tags.input_tags.sparse = True
+        tags.input_tags.positive_only = self._is_named("chi2")
         tags.input_tags.pairwise = self._is_precomputed()
         return tags
 
@@ -164,6 +167,10 @@ class BanachEstimator(
         check_choice(self.warm_start, "warm_start", (True, False))
         as_regularizer(self.regularizer)
 
+    def _check_libsvm_parameters(self: Any) -> None:
+        check_number(self.cache_size, "cache_size", above=0)
+        check_choice(self.shrinking, "shrinking", (True, False))
+
     def _validate(
         self, X: Any, y: Any, sample_weight: Any, **options: Any
     ) -> tuple[Array, Any, Vector]:
@@ -179,12 +186,18 @@ class BanachEstimator(
         return X, y, check_weights(sample_weight, X.shape[0])
 
     def _is_precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+        return self._is_named("precomputed")
+
+    def _is_named(self, kernel: str) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == kernel
 
     def _learns_kernel(self) -> bool:
         """Tell whether the kernel is left open: a ``gamma`` alone means "rbf"."""
-        unnamed = isinstance(self.kernel, str) and self.kernel == "auto"
-        return unnamed and self.gamma in (None, self._default_gamma)
+        return self._is_named("auto") and self.gamma in (None, self._default_gamma)
+
+    def _kernel_params(self) -> dict[str, Any] | None:
+        """Return a callable kernel's keywords; None if it is called as in ``SVC``."""
+        return None
 
     def _measure_choice(self) -> MeasureChoice:
         choice = MeasureChoice(
@@ -194,6 +207,7 @@ class BanachEstimator(
             self.coef0,
             self.n_components,
             self.random_state,
+            self._kernel_params(),
         )
         if choice.name != "auto":
             return choice
@@ -257,14 +271,21 @@ class BanachEstimator(
             return self.alpha
         if not (isinstance(self.alpha, str) and self.alpha == "auto"):
             raise ValueError("Give alpha or C, not both: alpha = 1 / (2 C).")
-        check_number(C, "C", above=0)
+        if not (isinstance(C, Real) and np.inf == C):
+            check_number(C, "C, unless it is inf,", above=0)
         return 0.5 / C
 
     def _check_interpolation(self, training: Training) -> None:
-        raise ValueError(
-            "alpha=0 means interpolation, which needs the squared error, but "
-            f"loss={getattr(self, 'loss', None)!r}. Use a small positive alpha."
-        )
+        """Raise if alpha=0, the least norm at a loss of 0, cannot be had."""
+        if (name := training.automatic.loss.name) in ("log_loss", "exponential"):
+            raise ValueError(
+                f"alpha=0 asks for a loss of 0, which loss={name!r} never reaches. Use "
+                'a positive alpha or a finite C, or loss="hinge" for the hard margin.'
+            )
+        if not as_regularizer(self.regularizer).scalable:
+            raise ValueError(
+                "alpha=0 means interpolation, which Ivanov's bound excludes."
+            )
 
     def _solve(
         self,
@@ -350,6 +371,8 @@ class BanachEstimator(
             np.zeros((0, 0)) if no_rows else take(training.X, support)
         )
         self.dual_coef_ = table[support].T
+        if sparse.issparse(self.support_vectors_) and isinstance(self.kernel, str):
+            self.dual_coef_ = as_sparse(self.dual_coef_)
         self.intercept_ = self._intercepts()
         self.shape_fit_ = training.X.shape
         self.fit_status_ = int(any(fit["status"] != "converged" for fit in self._fits))

@@ -1,5 +1,6 @@
 """The replacement for ``SVC``."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,20 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 from scipy.special import log_expit, log_softmax, logsumexp
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from sklearn_rkbs._checks import check_choice
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, to_numpy
+from sklearn_rkbs._checks import check_choice, generator
+from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, to_host, to_numpy
+from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs.estimators.auto.automatic import Automatic
 from sklearn_rkbs.estimators.base import BanachEstimator, Training
+from sklearn_rkbs.estimators.calibration import fit_sigmoids
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.tasks import LossChoice, Task, constant_fit
+from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task, constant_fit
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
 from sklearn_rkbs.spaces.discrete.sample import Fit, dual_coefficients
 
@@ -41,11 +45,10 @@ def _contests(n_classes: int) -> tuple[Indices, Vector]:
 
 
 def _has_probabilities(estimator: "BanachSVC") -> bool:
-    # Once there is a fit, it decides, whatever has become of the parameters.
-    if getattr(estimator, "loss_", estimator._loss_choice().name) != "log_loss":
-        raise AttributeError(
-            'Probabilities need loss="log_loss", or CalibratedClassifierCV.'
-        )
+    # Once there is a fit, its loss counts, whatever has become of the parameters.
+    loss = getattr(estimator, "loss_", estimator._loss_choice().name)
+    if not (loss == "log_loss" or estimator._wants_probabilities):
+        raise AttributeError('Probabilities need loss="log_loss" or probability=True.')
     return True
 
 
@@ -54,8 +57,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
     """Large-margin classification in a reproducing kernel Banach space.
 
     Minimises ``sum_j s_j L(y_j (f(x_j) + b)) + alpha * phi(||f||)`` for each pair of
-    classes, of which there may be up to 1,000. It replaces :class:`sklearn.svm.SVC`,
-    and breaks tied votes as ``SVC(break_ties=True)`` does.
+    classes, of which there may be up to 1,000. It replaces :class:`sklearn.svm.SVC`.
 
     Parameters
     ----------
@@ -72,6 +74,14 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         Whether scores have a column for each class or for each pair.
     {space}
     {solver}
+    probability : bool, default=False
+        Whether a loss other than the log loss gets ``predict_proba``, from a sigmoid
+        for each pair that is fitted by 5-fold cross-validation. As in ``SVC``, the
+        most probable class may then differ from the predicted one.
+    break_ties : bool, default=True
+        Whether ``predict`` takes the class of highest score. Otherwise it takes the
+        first class of most votes, as ``SVC`` does by default.
+    {libsvm}
 
     Attributes
     ----------
@@ -81,12 +91,14 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         The loss that was used.
     class_weight_ : ndarray of shape (n_classes,)
         The weight of each class.
-    dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
+    dual_coef_ : {ndarray, sparse matrix} of shape (n_classes - 1, n_SV)
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``, laid out as in ``SVC``.
     intercept_ : ndarray of shape (n_problems,)
         The intercept b.
     n_support_ : ndarray of shape (n_classes,)
         The number of support vectors of each class.
+    probA_, probB_ : ndarray of shape (n_problems,)
+        The sigmoids of ``probability=True``, as in ``SVC``; empty without them.
     {support}
     {attributes}
 
@@ -122,6 +134,10 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         n_jobs: int | None = None,
         random_state: Any = 0,
         verbose: int = 0,
+        probability: bool = False,
+        break_ties: bool = True,
+        cache_size: float = 200,
+        shrinking: bool = True,
     ) -> None:
         self.alpha = alpha
         self.C = C
@@ -142,6 +158,10 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.probability = probability
+        self.break_ties = break_ties
+        self.cache_size = cache_size
+        self.shrinking = shrinking
 
     def decision_function(self, X: ArrayLike) -> Vector:
         """Score each class.
@@ -193,7 +213,9 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: ArrayLike) -> Vector:
-        """Return the probability of each class, with the log loss.
+        """Return the probability of each class.
+
+        It needs the log loss, or ``probability=True``.
 
         Parameters
         ----------
@@ -212,9 +234,30 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         problems, signs = _contests(self.classes_.shape[0])
         return values[:, problems] * signs
 
+    @property
+    def _wants_probabilities(self) -> bool:
+        # "deprecated" is what SVC's get_params() gives for its default.
+        return self.probability not in (False, "deprecated")
+
+    def _log_odds(self, values: Vector) -> Vector:
+        """Return the log odds of each pair's positive class."""
+        if self.loss_ == "log_loss":
+            return values
+        if not self.probA_.shape[0]:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False."
+            )
+        return self._offset_sign * to_host(self.probB_) - to_host(self.probA_) * values
+
+    @property
+    def _offset_sign(self) -> int:
+        # libsvm's sigmoid gives the odds against the first class of a pair, and SVC
+        # turns a lone pair round.
+        return 1 if self.classes_.shape[0] == 2 else -1
+
     def _log_probabilities(self, values: Vector) -> Vector:
         # 1 / p_i = 1 + sum_j p_j / p_i, and each pair estimates one of those odds.
-        against = logsumexp(-self._margins(values), axis=2)
+        against = logsumexp(-self._margins(self._log_odds(values)), axis=2)
         return log_softmax(log_expit(-against), axis=1)
 
     def _probabilities(self, values: Vector) -> Vector:
@@ -228,21 +271,29 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
     def _scores(self, values: Vector) -> Vector:
         if self.loss_ == "log_loss":
             return self._log_probabilities(values)
+        votes, confidence = self._tally(values >= 0, values)
+        return votes + confidence / (3 * (np.abs(confidence) + 1))
+
+    def _tally(self, wins: Vector, values: Vector) -> tuple[Vector, Vector]:
+        """Return each class's votes, given where the positive one wins, and margins."""
         problems, signs = _contests(self.classes_.shape[0])
         starts = np.arange(0, signs.size + 1, signs.shape[1])
         sides = csr_array((signs.ravel(), problems.ravel(), starts))
-        votes = (sides @ (values.T >= 0)).T + (signs < 0).sum(axis=1)
-        confidence = (sides @ values.T).T
-        return votes + confidence / (3 * (np.abs(confidence) + 1))
+        return (sides @ wins.T).T + (signs < 0).sum(axis=1), (sides @ values.T).T
 
     def _labels(self, values: Vector) -> NDArray[Any]:
         classes = to_numpy(self.classes_)
         if len(classes) == 2:
             return classes[(values[:, 0] > 0).astype(np.intp)]
-        return classes[self._scores(values).argmax(axis=1)]
+        if self.break_ties:
+            return classes[self._scores(values).argmax(axis=1)]
+        return classes[self._tally(values > 0, values)[0].argmax(axis=1)]
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        self._check_libsvm_parameters()
+        check_choice(self.probability, "probability", (True, False, "deprecated"))
+        check_choice(self.break_ties, "break_ties", (True, False))
         check_choice(self.loss, "loss", ("auto", *CLASSIFICATION_LOSSES))
         check_choice(
             self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")
@@ -302,6 +353,29 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
                 tasks.append(Task(loss, both if len(both) < len(labels) else None))
         return tasks
 
+    def _store(self, training: Training, fits: list[Fit]) -> None:
+        self.loss_ = training.automatic.loss.name
+        self.probA_, self.probB_ = np.zeros(0), np.zeros(0)
+        if self._wants_probabilities and self.loss_ != "log_loss":
+            self._calibrate(training, fits)
+        super()._store(training, fits)
+
+    def _calibrate(self, training: Training, fits: list[Fit]) -> None:
+        quiet = copy.copy(self)
+        quiet.warm_start, quiet.verbose = False, 0
+
+        def solve(fold: Training) -> list[Fit]:
+            found = quiet._solve(fold, [Strength(fit.alpha) for fit in fits])
+            warn_if_short(found, self.tol)
+            return found
+
+        weights, rng = self._sample_weights(training.rows), generator(self.random_state)
+        pairs = np.array(_pairs(len(self.classes_)))
+        contested = np.isin(pairs, training.rows.y).all(axis=1)
+        sigmoids = np.tile([1.0, 0.0], (len(pairs), 1))  # A walkover stays one.
+        sigmoids[contested] = fit_sigmoids(training, weights, solve, rng)
+        self.probA_, self.probB_ = -sigmoids[:, 0], self._offset_sign * sigmoids[:, 1]
+
     def _complete(self, training: Training, fits: list[Fit]) -> list[Fit]:
         present = np.isin(np.arange(len(self.classes_)), training.rows.y).astype(float)
         solved = iter(fits)
@@ -315,7 +389,6 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         ]
 
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
-        self.loss_ = training.automatic.loss.name
         runs = training.rows.y[:, 0].astype(np.intp)
         served = _contests(len(self.classes_))[0]
         self.function_ = training.sample.expansion(fits, runs, served)

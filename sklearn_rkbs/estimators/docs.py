@@ -11,10 +11,16 @@ _SECTIONS = {
 alpha : float, array-like or "auto", default="auto"
     The strength of the penalty; an array gives one for each problem. ``"auto"``
     picks a point on the regularization path from the data, the same point for
-    every convex phi. 0 with the squared error interpolates with least norm.""",
+    every convex phi. 0 gives the least norm at a loss of 0, as in interpolation.""",
     "C": """\
 C : float, default=None
-    libsvm's spelling of the strength: ``alpha = 1 / (2 C)``. Give only one.""",
+    libsvm's spelling of the strength: ``alpha = 1 / (2 C)``. Give only one.
+    ``np.inf`` is the hard margin, or for regression the hard tube.""",
+    "libsvm": """\
+cache_size : float, default=200
+    Has no effect. In libsvm it changes only the speed.
+shrinking : bool, default=True
+    Has no effect, like ``cache_size``.""",
     "space": """\
 p : float or "auto", default="auto"
     The exponent of the norm, finite and at least 1. A small p favours few
@@ -24,13 +30,15 @@ kernel : str, measure or callable, default="auto"
     ``"auto"`` learns bands from the training data; with a ``gamma`` it means
     ``"rbf"``. ``"rbf"``, ``"laplacian"``, ``"sinc"`` and
     :class:`~sklearn_rkbs.measures.Matern` are Fourier measures. ``"linear"`` has a
-    component for each input. ``"poly"``, ``"precomputed"`` and a callable k(X, Y) on
-    matrices are single bands. :class:`~sklearn_rkbs.measures.Nodes` and
+    component for each input. ``"poly"``, ``"chi2"``, ``"cosine"``,
+    ``"precomputed"`` and a callable k(X, Y) on matrices are single bands.
+    :class:`~sklearn_rkbs.measures.Nodes` and
     :class:`~sklearn_rkbs.measures.Bands` give the components themselves.
 gamma : float, "scale", "auto" or None, default={gamma}
     As in scikit-learn, for ``"rbf"``, ``"laplacian"`` and ``"poly"``. For
     ``"sinc"`` the largest frequency, which unless it is a number follows the
-    spacing of the data.
+    spacing of the data. For ``"chi2"``, None is 1 and ``"scale"`` is 1 over the
+    mean sum of a row.
 degree : float, default=3
     The degree of ``"poly"``.
 coef0 : float, default={coef0}
@@ -91,7 +99,7 @@ feature_names_in_ : ndarray of shape (n_features,)
     "support": """\
 support_ : ndarray of shape (n_SV,)
     The training rows with a nonzero coefficient.
-support_vectors_ : ndarray of shape (n_SV, n_features)
+support_vectors_ : {{ndarray, sparse matrix}} of shape (n_SV, n_features)
     Those rows; empty with a precomputed kernel, a Dask array or a mapped file of
     over 128 MiB.
 shape_fit_ : tuple of int

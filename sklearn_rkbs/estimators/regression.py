@@ -1,5 +1,6 @@
 """The replacements for ``KernelRidge`` and ``SVR``."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.inputs import is_external, owned
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice, Task
-from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.discrete.sample import Fit
 
 
@@ -69,12 +69,7 @@ class _Regression(RegressorMixin, BanachEstimator):
         return tasks
 
     def _check_interpolation(self, training: Training) -> None:
-        if not self._loss_choice().squared:
-            super()._check_interpolation(training)
-        if not as_regularizer(self.regularizer).scalable:
-            raise ValueError(
-                "alpha=0 means interpolation, which Ivanov's bound excludes."
-            )
+        super()._check_interpolation(training)
         conflicts = _deviations(training).any(axis=1)
         if conflicts.any():
             positions = training.rows.positions
@@ -110,6 +105,9 @@ class BanachKernelRidge(_Regression):
     {alpha}
     {space}
     {solver}
+    kernel_params : dict, default=None
+        Keyword arguments of a callable kernel. As in ``KernelRidge``, that may also
+        take two rows and return a number, which is far slower.
 
     Attributes
     ----------
@@ -154,6 +152,7 @@ class BanachKernelRidge(_Regression):
         n_jobs: int | None = None,
         random_state: Any = 0,
         verbose: int = 0,
+        kernel_params: dict[str, Any] | None = None,
     ) -> None:
         self.alpha = alpha
         self.p = p
@@ -170,6 +169,21 @@ class BanachKernelRidge(_Regression):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.kernel_params = kernel_params
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if not isinstance(self.kernel_params, dict | None):
+            raise ValueError(
+                f"kernel_params must be a dict or None, got {self.kernel_params!r}."
+            )
+        if self.kernel_params and not callable(self.kernel):
+            warnings.warn(
+                "kernel_params has no effect; it needs a callable kernel.", stacklevel=6
+            )
+
+    def _kernel_params(self) -> dict[str, Any]:
+        return self.kernel_params or {}
 
     def _shape_coef(self, coef: Vector) -> Vector:
         return coef[0] if self._flat else coef
@@ -207,10 +221,11 @@ class BanachRegressor(_Regression):
         The exponent of ``"power"``, at least 1.
     {space}
     {solver}
+    {libsvm}
 
     Attributes
     ----------
-    dual_coef_ : ndarray of shape (n_targets, n_SV)
+    dual_coef_ : {ndarray, sparse matrix} of shape (n_targets, n_SV)
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``.
     intercept_ : ndarray of shape (n_targets,)
         The intercept b.
@@ -255,6 +270,8 @@ class BanachRegressor(_Regression):
         n_jobs: int | None = None,
         random_state: Any = 0,
         verbose: int = 0,
+        cache_size: float = 200,
+        shrinking: bool = True,
     ) -> None:
         self.alpha = alpha
         self.C = C
@@ -276,9 +293,12 @@ class BanachRegressor(_Regression):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.cache_size = cache_size
+        self.shrinking = shrinking
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        self._check_libsvm_parameters()
         self._loss_choice().check_regression()
 
     def _loss_choice(self) -> LossChoice:

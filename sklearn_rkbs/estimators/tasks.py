@@ -25,6 +25,7 @@ from sklearn_rkbs._solver import (
     solve_at_path_point,
     start_from,
 )
+from sklearn_rkbs._solver.hard_margin import has_margin, solve_hard_margin
 from sklearn_rkbs.losses import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,
@@ -154,7 +155,8 @@ class Strength:
                 "The loss overflows float64 on this data. Rescale y or sample_weight."
             )
         if self.value == 0:
-            return interpolate(problem, options)
+            limit = solve_hard_margin if has_margin(problem.loss) else interpolate
+            return limit(problem, options)
         method = solve_at_path_point if self.on_path else solve
         solution = method(problem, regularizer, self.value, options, start)
         if regularizer.squared:

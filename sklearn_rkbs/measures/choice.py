@@ -23,6 +23,7 @@ from sklearn_rkbs._linalg.arrays import (
 from sklearn_rkbs._linalg.blocks import block_entries
 from sklearn_rkbs._linalg.rows import MANY_ROWS
 from sklearn_rkbs._linalg.streams import RowFunction, Stream, is_remote, sum_rows
+from sklearn_rkbs.measures.bound import bind
 from sklearn_rkbs.measures.discrete import (
     Bands,
     DiscreteMeasure,
@@ -31,15 +32,20 @@ from sklearn_rkbs.measures.discrete import (
     Nodes,
 )
 from sklearn_rkbs.measures.fourier import Cauchy, FourierMeasure, Normal, Uniform
-from sklearn_rkbs.measures.kernels import Polynomial, Precomputed
+from sklearn_rkbs.measures.kernels import ChiSquared, Cosine, Polynomial, Precomputed
 from sklearn_rkbs.measures.landmarks import Landmarks, choose_landmarks
 
 _FOURIER = {"rbf": Normal, "laplacian": Cauchy, "sinc": Uniform}
-_NAMES = ("auto", *_FOURIER, "linear", "poly", "polynomial", "precomputed")
+_BANDS = ("poly", "polynomial", "chi2", "cosine", "precomputed")
+_NAMES = ("auto", *_FOURIER, "linear", *_BANDS)
+# scikit-learn has these too. Each comes with the nearest kernel that is definite.
+_INDEFINITE = {"sigmoid": "rbf", "additive_chi2": "chi2"}
 # These have neither nodes nor landmarks.
 _WHOLE = ("linear", "precomputed")
 # More rows get fewer landmarks, as each pass costs rows times landmarks.
 _LANDMARKS, _FEWER_LANDMARKS = 3072, 2048
+# Predictions take blocks of rows on several threads, however few rows were fitted.
+_FEWEST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class MeasureChoice:
     coef0: float = 1.0
     n_components: Any = "auto"
     random_state: Any = 0
+    #: Unless it is None, a callable kernel takes these, and may be one of two rows.
+    kernel_params: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_number(self.gamma, "gamma", at_least=0, words=("scale", "auto", None))
@@ -60,6 +68,11 @@ class MeasureChoice:
         check_number(
             self.n_components, "n_components", at_least=1, integer=True, words=["auto"]
         )
+        if self.name in _INDEFINITE:
+            raise ValueError(
+                f"kernel={self.name!r} is not positive semidefinite, so it has no "
+                f"norm to penalise. Use kernel={_INDEFINITE[self.name]!r}."
+            )
         is_measure = isinstance(self.kernel, DiscreteMeasure | FourierMeasure)
         if not (self.name in _NAMES or is_measure or callable(self.kernel)):
             raise ValueError(
@@ -115,7 +128,12 @@ class MeasureChoice:
         if self.name == "precomputed":
             return Bands([Precomputed()])
         if callable(self.kernel):
-            return Bands([copy.deepcopy(self.kernel)])
+            kernel, params = copy.deepcopy((self.kernel, self.kernel_params))
+            return Bands([kernel if params is None else bind(kernel, params, X)])
+        if self.name == "cosine":
+            return Bands([Cosine()])
+        if self.name == "chi2":
+            return Bands([ChiSquared(self._gamma(X, weights))])
         return Bands([Polynomial(self._gamma(X, weights), self.degree, self.coef0)])
 
     def reduce(
@@ -134,18 +152,30 @@ class MeasureChoice:
         return choose_landmarks(measure, X, weights, count, self.random_state)
 
     def check_size(self, n_samples: int) -> None:
-        """Refuse an ``n_components`` whose Newton systems would be out of reach."""
+        """Refuse more nodes or landmarks than memory can be counted on to hold."""
+        if isinstance(self.kernel, Nodes):
+            # Given nodes are not refused for the rows that are streamed past them.
+            rows = n_samples if n_samples <= MANY_ROWS else 0
+            if (count := len(self.kernel.masses())) > _most_features(rows) // 2:
+                raise ValueError(
+                    f"{count} nodes on {n_samples} rows would not fit in memory. Give "
+                    f"at most {_most_features(rows) // 2}."
+                )
         finite = isinstance(self.kernel, FeatureMeasure) or self.name in _WHOLE
         if self.n_components == "auto" or finite:
             return
         nodes = self.name in _FOURIER or isinstance(self.kernel, FourierMeasure)
-        most = MANY_ROWS // (1 + nodes)
-        if self.n_components > most and n_samples > MANY_ROWS:
-            order = min(self.n_components * (1 + nodes), n_samples)
+        count, most = int(self.n_components), _most_features(n_samples) // (1 + nodes)
+        if not nodes and self.name != "auto":  # A row is a landmark once for each band.
+            bands = len(self.kernel.masses()) if isinstance(self.kernel, Bands) else 1
+            count = min(count, n_samples * bands)
+        if count > most:
+            width = count * (1 + nodes)
+            size = 8 * width * min(max(n_samples, _FEWEST_ROWS), width) / 2**30
             raise ValueError(
                 f"n_components={self.n_components} on {n_samples} rows needs matrices "
-                f"of {8 * order**2 / 2**30:.1f} GiB each. Lower n_components to "
-                f'at most {most}, or leave it at "auto".'
+                f"of {size:.1f} GiB each. Lower n_components to at most {most}, or "
+                'leave it at "auto".'
             )
 
     @property
@@ -157,6 +187,10 @@ class MeasureChoice:
             return float(self.gamma)
         if self.name == "sinc":
             return np.pi / _spacing(X)
+        if self.name == "chi2" and self.gamma != "auto":
+            # Its distance grows as the inputs do, and histograms that sum to 1 take 1.
+            total = _mean_sum(X, weights) if self.gamma == "scale" else 1.0
+            return 1 / total if total > 0 else 1.0
         variance = _variance(X, weights) if self.gamma == "scale" else 1.0
         return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
 
@@ -166,6 +200,11 @@ def rank_of(measure: DiscreteMeasure) -> int | None:
     if isinstance(measure, Nodes):
         return len(measure.frequencies)
     return len(measure.groups()) if isinstance(measure, Landmarks) else None
+
+
+def _most_features(n_samples: int) -> int:
+    """Return the width at which the features of the rows, or a system, take 2 GiB."""
+    return MANY_ROWS**2 // min(max(n_samples, _FEWEST_ROWS), MANY_ROWS)
 
 
 def _step(X: Array) -> int:
@@ -190,6 +229,12 @@ def center_of(X: Array, weights: Vector) -> Vector | None:
     # About one of the rows, so that a constant column is centred to exactly 0.
     first = to_host(take(X, np.zeros(1, np.intp)))[0]
     return first + _mean(X, weights, lambda block: block - like(first, block))
+
+
+def _mean_sum(X: Array, weights: Vector) -> float:
+    """Return the weighted mean of the rows' sums."""
+    means = weights @ X / weights.sum() if sparse.issparse(X) else _mean(X, weights)
+    return float(means.sum())
 
 
 def _variance(X: Array, weights: Vector) -> float:

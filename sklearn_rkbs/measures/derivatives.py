@@ -231,6 +231,25 @@ class _Differences(_Rule):
         return np.array(steps)
 
 
+class _Cosine(_Differences):
+    def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
+        A, sizes = dense(A), kernels.lengths(A)[:, None, None]
+        pulls = (weights.T / kernels.lengths(B)) @ B
+        units = A[:, None] / sizes
+        return (pulls - units * np.vecdot(units, pulls)[:, :, None]) / sizes
+
+
+class _ChiSquared(_Differences):
+    """Where an input is 0, its slope is the one from above."""
+
+    def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
+        A, B, slopes = dense(A), dense(B), []
+        for a, values in zip(A, self.kernel.block(A, B), strict=True):
+            shares = np.divide(B, a + B, out=np.zeros_like(B), where=B > 0)
+            slopes.append((weights.T * values) @ (4 * shares**2 - 1))
+        return self.kernel.gamma * np.array(slopes)
+
+
 def central_difference(function: Any, X: Vector, U: Vector, steps: Vector) -> Vector:
     """Differentiate a function with a row for each row of X, along the rows of U."""
     lengths = np.linalg.norm(U / steps, axis=1, keepdims=True)
@@ -261,6 +280,10 @@ def _rule(kernel: Kernel) -> _Rule:
             return _CityBlock(kernel)
         case kernels.Sinc():
             return _Sincs(kernel)
+        case kernels.Cosine():
+            return _Cosine(kernel)
+        case kernels.ChiSquared():
+            return _ChiSquared(kernel)
     return _Differences(kernel)
 
 

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator
+from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.metrics.pairwise import additive_chi2_kernel
+from sklearn.utils.validation import check_non_negative
 
 from sklearn_rkbs._linalg.arrays import (
     Array,
@@ -26,6 +29,7 @@ from sklearn_rkbs._linalg.elementwise import (
     squared_distances,
 )
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
+from sklearn_rkbs._user_code import OneAtATime
 
 
 class Kernel(BaseEstimator, ABC):
@@ -191,6 +195,38 @@ class Polynomial(Kernel):
         return power
 
 
+class Cosine(Kernel):
+    """The cosine of the angle between rows; 0 for a row of zeros."""
+
+    tolerates_single = False  # Its rows are not scaled, so their squares may overflow.
+
+    def block(self, A: Array, B: Array) -> Array:
+        return dense(A @ B.T) / lengths(A)[:, None] / lengths(B)
+
+
+def lengths(A: Array) -> Array:
+    """Return the Euclidean length of each row, but 1 for a row of zeros."""
+    squares = (A * A).sum(axis=1) if sparse.issparse(A) else namespace(A).vecdot(A, A)
+    xp = namespace(squares)
+    return xp.sqrt(xp.where(squares > 0, squares, xp.ones_like(squares)))
+
+
+class ChiSquared(Kernel):
+    """exp(-gamma sum_i (x_i - y_i)^2 / (x_i + y_i)), for nonnegative inputs."""
+
+    tolerates_single = False
+
+    def __init__(self, gamma: float = 1.0):
+        self.gamma = gamma
+
+    def embed(self, X: Array) -> Array:
+        check_non_negative(X, 'kernel="chi2"')
+        return X
+
+    def block(self, A: Array, B: Array) -> Array:
+        return decay(additive_chi2_kernel(dense(A), dense(B)) * -self.gamma)
+
+
 class Precomputed(Kernel):
     """Reads a given matrix. Its "rows" are a column of row or column numbers."""
 
@@ -213,10 +249,11 @@ class CallableKernel(Kernel):
 
     def __init__(self, function: Callable[[Array, Array], Array]):
         self.function = function
+        self._call = function if _is_thread_safe(function) else OneAtATime(function)
 
     def block(self, A: Array, B: Array) -> Array:
         xp = namespace(A)
-        block = xp.asarray(dense(self.function(A, B)), dtype=A.dtype, copy=True)
+        block = xp.asarray(dense(self._call(A, B)), dtype=A.dtype, copy=True)
         if block.shape != (A.shape[0], B.shape[0]):
             raise ValueError(
                 "A callable kernel takes two matrices and returns a row for each row "
@@ -226,6 +263,12 @@ class CallableKernel(Kernel):
         if not xp.all(xp.isfinite(block)):
             raise ValueError("The callable kernel returned NaN or infinity.")
         return block
+
+
+def _is_thread_safe(function: Any) -> bool:
+    """Tell whether it is one of scikit-learn's kernels, with no user code inside."""
+    module = getattr(function, "__module__", None)
+    return type(function) in (RBF, Matern) or module == additive_chi2_kernel.__module__
 
 
 def as_kernel(kernel: Callable[[Array, Array], Array]) -> Kernel:

@@ -2,6 +2,7 @@
 
 import heapq
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,10 @@ from sklearn_rkbs._linalg.factors import Cholesky, IndefiniteKernelError
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.sections import SectionMatrix, Sections
+from sklearn_rkbs._user_code import OneAtATime
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, normalised
-from sklearn_rkbs.measures.kernels import Kernel
+from sklearn_rkbs.measures.kernels import Kernel, as_kernel
+from sklearn_rkbs.measures.learned.warp import Warp
 
 # A row is spanned once all but this share of its kernel's diagonal is explained.
 _SPANNED = 1e-9
@@ -94,7 +97,8 @@ class Landmarks(FeatureMeasure):
 
     def sections(self, X: Array) -> Sections:
         """Return the kernel sections at the landmarks, for rows that are like X."""
-        bands = Bands(self.kernels, None, self.warp)
+        # Blocks of rows are embedded on several threads.
+        bands = Bands(list(map(as_kernel, self.kernels)), None, guarded(self.warp))
         points = [
             bands.embed(_points_like(Z, X), np.array([k]))[0][1]
             for k, Z in enumerate(self.points)
@@ -111,6 +115,13 @@ class Landmarks(FeatureMeasure):
             ridge = 1e-3 * _SPANNED * np.diagonal(matrix) + 1e-300
             triangles.append(Cholesky(matrix, ridge).inverse_root())
         return triangles
+
+
+def guarded(warp: Any) -> Any:
+    """Return a warp that several threads may call."""
+    if warp is None or isinstance(warp, Warp):
+        return warp
+    return SimpleNamespace(transform=OneAtATime(warp.transform))
 
 
 def _points_like(points: Any, X: Array) -> Array:

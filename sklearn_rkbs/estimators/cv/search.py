@@ -111,6 +111,7 @@ class BanachKernelRidgeCV(BanachSearch, BanachKernelRidge):
         tol: float = 1e-4,
         max_iter: int = -1,
         random_state: Any = 0,
+        kernel_params: dict[str, Any] | None = None,
     ) -> None:
         self.alphas = alphas
         self.ps = ps
@@ -128,6 +129,7 @@ class BanachKernelRidgeCV(BanachSearch, BanachKernelRidge):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.kernel_params = kernel_params
 
 
 @_documented
@@ -180,6 +182,8 @@ class BanachRegressorCV(BanachSearch, BanachRegressor):
         tol: float = 1e-4,
         max_iter: int = -1,
         random_state: Any = 0,
+        cache_size: float = 200,
+        shrinking: bool = True,
     ) -> None:
         self.alphas = alphas
         self.ps = ps
@@ -201,6 +205,8 @@ class BanachRegressorCV(BanachSearch, BanachRegressor):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.cache_size = cache_size
+        self.shrinking = shrinking
 
 
 @_documented
@@ -252,6 +258,10 @@ class BanachSVCCV(BanachSearch, BanachSVC):
         tol: float = 1e-4,
         max_iter: int = -1,
         random_state: Any = 0,
+        probability: bool = False,
+        break_ties: bool = True,
+        cache_size: float = 200,
+        shrinking: bool = True,
     ) -> None:
         self.alphas = alphas
         self.ps = ps
@@ -272,3 +282,7 @@ class BanachSVCCV(BanachSearch, BanachSVC):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.probability = probability
+        self.break_ties = break_ties
+        self.cache_size = cache_size
+        self.shrinking = shrinking
