@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 import pytest
+import sklearn.callback
 from joblib import parallel_config
 from models import CORE, SEARCHES, data_for, name_of, one_of_each, outputs, small_search
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -19,9 +20,13 @@ from sklearn_rkbs import (
     BanachRegressor,
     BanachSVC,
 )
+from sklearn_rkbs.estimators.progress import ROUTES_TO_CALLBACKS
+
+# scikit-learn 1.9 knows a callback that propagates by its attribute alone.
+PROPAGATED = getattr(sklearn.callback, "AutoPropagatedCallbackMixin", None)
 
 
-class Recorder:
+class Recorder(*filter(None, [PROPAGATED, FitCallback])):
     max_propagation_depth = None
 
     def __init__(self, stop=False):
@@ -36,14 +41,25 @@ class Recorder:
     def on_fit_task_begin(self, estimator, context):
         self.events.append(("begin", context))
 
-    def on_fit_task_end(self, estimator, context, *, metadata=None):
+    def on_fit_task_end(self, estimator, context):
         self.events.append(("end", context))
         if context.task_name == "step":
-            self.gaps.append(metadata["dual_gap"])
+            self.gaps.append(context.dual_gap)
         return self.stop
 
     def ended(self, name):
         return [c for event, c in self.events if (event, c.task_name) == ("end", name)]
+
+
+def r2_monitor(scorer):
+    keyword = "scoring_train" if ROUTES_TO_CALLBACKS else "scoring"
+    return ScoringMonitor(**{keyword: {"r2": scorer}})
+
+
+def logged_r2(monitor):
+    log = monitor.get_logs()
+    (entry,) = log.train_scores if ROUTES_TO_CALLBACKS else log.data
+    return entry["r2"]
 
 
 @pytest.mark.parametrize("model", one_of_each(), ids=name_of)
@@ -129,12 +145,11 @@ def test_progress_bar_hears_from_other_processes(capsys):
 
 @pytest.mark.parametrize("cls", CORE)
 def test_scoring_monitor_scores_the_fitted_model(cls):
-    monitor = ScoringMonitor(scoring="r2")
+    monitor = r2_monitor("r2")
     model = cls(kernel="rbf").set_callbacks(monitor)
     X, y = data_for(model)
     model.fit(X, y)
-    (entry,) = monitor.get_logs().data
-    assert entry["r2"] == pytest.approx(
+    assert logged_r2(monitor) == pytest.approx(
         1 - ((model.predict(X) - y) ** 2).mean() / y.var()
     )
 

@@ -6,10 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sklearn.callback import CallbackContext
+from sklearn import get_config
+from sklearn.callback import CallbackContext, CallbackSupportMixin
+from sklearn.utils.metadata_routing import process_routing
 
 # Beyond this many problems their steps are not tasks, as each would get its own bar.
 _MOST_BARS = 15
+#: From scikit-learn 1.10, callbacks get only the metadata of ``fit`` that they request.
+ROUTES_TO_CALLBACKS = hasattr(CallbackSupportMixin, "get_metadata_routing")
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,11 @@ class Progress:
                 print(f"{label}step {next(numbers)}  {state}\n", end="", flush=True)
             if self.failures or context is None or context.max_subtasks == 0:
                 return bool(self.failures)
-            step = context.subcontext("step").call_on_fit_task_begin(
-                estimator=estimator
-            )
-            metadata = {"objective": objective, "dual_gap": gap}
+            step = context.subcontext("step")
+            step.objective, step.dual_gap = objective, gap
+            step.call_on_fit_task_begin(estimator=estimator)
+            figures = {"objective": objective, "dual_gap": gap}
+            metadata = None if ROUTES_TO_CALLBACKS else figures
             return bool(
                 step.call_on_fit_task_end(estimator=estimator, metadata=metadata)
             )
@@ -69,7 +74,12 @@ class Progress:
 
 @contextmanager
 def reported_fit(
-    estimator: Any, subtasks: int | None, X: Any, y: Any, sample_weight: Any
+    estimator: Any,
+    subtasks: int | None,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    params: dict[str, Any] | None = None,
 ) -> Iterator[Progress]:
     """Run a whole fit, inside a method that has ``with_callbacks``.
 
@@ -79,12 +89,16 @@ def reported_fit(
         max_subtasks=subtasks, sequential_subtasks=subtasks is None
     )
     metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-    data = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
-    context.call_on_fit_task_begin(**data)
+    at_begin = at_end = metadata
+    if ROUTES_TO_CALLBACKS and get_config()["enable_metadata_routing"]:
+        routed = process_routing(estimator, "fit", **metadata, **params or {}).callback
+        at_begin, at_end = routed.on_fit_task_begin, routed.on_fit_task_end
+    data = {"estimator": estimator, "X": X, "y": y}
+    context.call_on_fit_task_begin(**data, metadata=at_begin)
     progress = Progress(estimator, context)
     try:
         yield progress
     except BaseException as error:
         progress.failures.append(type(error))
         raise
-    context.call_on_fit_task_end(**data, reconstruction_attributes={})
+    context.call_on_fit_task_end(**data, metadata=at_end, reconstruction_attributes={})

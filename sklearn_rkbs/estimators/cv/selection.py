@@ -37,7 +37,7 @@ from sklearn_rkbs.estimators.cv.paths import (
     walk,
     with_params,
 )
-from sklearn_rkbs.estimators.progress import Progress, reported_fit
+from sklearn_rkbs.estimators.progress import ROUTES_TO_CALLBACKS, Progress, reported_fit
 from sklearn_rkbs.estimators.rows import check_weights
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.discrete.sample import Fit
@@ -82,7 +82,8 @@ class BanachSearch(BanachEstimator):
 
     @with_callbacks
     def _reported_search(self, data: tuple[Any, ...], params: Any) -> list[Certificate]:
-        with reported_fit(self, 2, *data) as progress:
+        X, y, sample_weight = data
+        with reported_fit(self, 2, X, y, sample_weight, params) as progress:
             return self._search(data, params, progress)
 
     def _search(
@@ -90,6 +91,8 @@ class BanachSearch(BanachEstimator):
     ) -> list[Certificate]:
         candidates, model = self._candidates(), self._plain_model()
         table = _validated(copy.copy(model), *data)
+        # The folds have fewer rows, and may pass where the refit would not.
+        model._measure_choice().check_size(len(table.y))
         if np.any(np.equal(candidates.alphas, 0)):
             # A fold would name conflicting rows by their places in the fold.
             exact = with_params(model, alpha=0.0)
@@ -124,7 +127,11 @@ class BanachSearch(BanachEstimator):
         routing : MetadataRouter
             The splitter's and the scorer's requests, and the estimator's own.
         """
-        router = MetadataRouter(owner=self).add_self_request(self)
+        router = (
+            super().get_metadata_routing()
+            if ROUTES_TO_CALLBACKS
+            else MetadataRouter(owner=self).add_self_request(self)
+        )
         router.add(
             splitter=self.cv if hasattr(self.cv, "split") else None,
             method_mapping=MethodMapping().add(caller="fit", callee="split"),
@@ -210,6 +217,8 @@ class BanachSearch(BanachEstimator):
         ]
         _check_splits(splits, table, is_classifier(self))
         quiet = with_params(model, n_jobs=None, verbose=0)
+        if self.scoring is None and is_classifier(self):  # Accuracy needs no sigmoids.
+            quiet.set_params(probability=False)
         with progress.task("folds", 0, len(splits)) as scoring:
             folds = Parallel(self.n_jobs, verbose=10 * bool(self.verbose))(
                 delayed(_reported_fold)(
