@@ -204,8 +204,11 @@ def _typed(column: Column) -> Column:
             f"Column {column.label!r} mixes dates with durations, or dates that have a "
             "time zone with dates that have none."
         )
-    # Each goes to a fixed unit first: months and days have no common one.
-    values = np.array([_in_fixed_unit(time) for time, _ in cells])
+    fixed = [_in_fixed_unit(time) for time, _ in cells]
+    values = np.array(fixed, f"{fixed[0].dtype.kind}8[us]")
+    # Nanoseconds reach only 292 years from 1970, and a sentinel may be in 9999.
+    if (np.abs(values.astype(np.int64)) < np.iinfo(np.int64).max // 1000).all():
+        values = np.array(fixed)
     return Column(column.label, values, cells[0][1])
 
 

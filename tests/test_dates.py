@@ -86,6 +86,11 @@ def test_units(cell, days):
         assert_allclose(as_numbers(X)[0], [[days]], rtol=1e-15)
 
 
+def test_a_far_date_beside_nanoseconds():
+    X = [[pd.Timestamp(0, unit="ns")], [datetime.date(9999, 12, 31)]]
+    assert_array_equal(as_numbers(X)[0], [[0], [2_932_896]])
+
+
 @pytest.mark.parametrize(
     "model",
     [

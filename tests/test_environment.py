@@ -5,12 +5,14 @@ import runpy
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg import blocks
 from sklearn_rkbs._linalg.streams import sum_rows
 
@@ -80,6 +82,21 @@ def test_a_sum_that_fails_gives_the_threads_back():
             sum_rows(np.ones((299, 1)), lambda X, _: X.copy(), 3, np.ones(299))
         with blocks.one_blas_thread() as threads:
             assert threads == 2, kept
+
+
+def test_a_cached_property_blocks_no_other_instance():
+    barrier = threading.Barrier(2, timeout=30)
+
+    class Meeting:
+        @cached_property
+        def place(self):
+            return barrier.wait()
+
+    meetings = [Meeting(), Meeting()]
+    with ThreadPoolExecutor(2) as pool:
+        places = list(pool.map(lambda meeting: meeting.place, meetings))
+    assert sorted(places) == [0, 1]
+    assert [meeting.place for meeting in meetings] == places
 
 
 def test_a_fit_in_a_thread_that_outlives_the_main_one():
