@@ -28,8 +28,8 @@ def compare(monkeypatch):
         targets = targets > 14 if is_classifier(model) else targets
         usual, outcomes = clone(model).fit(X, targets, WEIGHTS), []
 
-        def spy(sub, state):
-            outcomes.append(descend(sub, state))
+        def spy(*arguments):
+            outcomes.append(descend(*arguments))
             return outcomes[-1]
 
         monkeypatch.setattr(tall, "descend", spy)
@@ -39,7 +39,7 @@ def compare(monkeypatch):
         monkeypatch.setattr(thinning, "_CHEAP_WIDTH", 0)
         model.fit(X, targets, WEIGHTS)
         assert outcomes
-        assert all(done for _, done in outcomes)
+        assert all(outcomes)
         assert np.all(model.dual_gap_ <= model.tol * model.objective_)
         slack = 1e-11 * usual.objective_
         assert np.all(model.objective_ - usual.objective_ <= model.dual_gap_ + slack)

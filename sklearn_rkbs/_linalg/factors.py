@@ -1,5 +1,7 @@
 """Cholesky factors of matrices that are positive definite only up to rounding."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, lapack
 
@@ -34,7 +36,8 @@ class IndefiniteKernelError(ValueError):
 class Cholesky:
     """The factor L of ``matrix + diag(ridge)``, with the ridge raised if rounding asks.
 
-    The matrix is left as it was.
+    The matrix is left as it was. It is often the Hessian of a step, so that a failure
+    says nothing about whether the kernel is positive semidefinite.
     """
 
     def __init__(self, matrix: Array, ridge: Vector | float) -> None:
@@ -45,8 +48,9 @@ class Cholesky:
         ridge = np.broadcast_to(np.minimum(ridge, ceiling), matrix.shape[:1])
         while (lower := lower_factor(matrix, np.maximum(ridge, floor))) is None:
             floor = 30 * max(floor, ridge.min())
-            if not floor < 10 * diagonal + 1e3 * ridge.min():
-                raise IndefiniteKernelError
+            # A large enough ridge mends any finite matrix.
+            if not floor < ceiling:
+                raise ValueError("The kernel matrix overflows. Scale the inputs.")
         self.lower = lower
         # The array API has no triangular solve: substitute by blocks instead.
         self._pivots = [
@@ -86,6 +90,19 @@ class Cholesky:
             return np.triu(lapack.dtrtri(self.lower, lower=True)[0].T)
 
 
+def equilibrated_inverse(matrix: Array, ridge: float) -> Callable[[Vector], Vector]:
+    """Return the inverse of ``matrix + ridge I``, whose rows differ widely in scale.
+
+    On a unit diagonal, the ridge that rounding asks for is in proportion to each row.
+    """
+    diagonal = to_host(namespace(matrix).linalg.diagonal(matrix))
+    scales = 1 / np.sqrt(np.abs(diagonal) + ridge)
+    scaled = matrix * like(scales, matrix)
+    scaled *= like(scales[:, None], matrix)
+    factor = Cholesky(scaled, ridge * scales**2)
+    return lambda values: scales * factor.solve(scales * values)
+
+
 def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
     """Return the Cholesky factor of ``matrix + diag(ridge)``, if it has one."""
     size = matrix.shape[0]
@@ -99,7 +116,8 @@ def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
     shifted += matrix
     try:
         lower = xp.linalg.cholesky(shifted)
-    except (RuntimeError, ValueError):  # Each library has its own LinAlgError.
+    # The array API names no error: PyTorch has its own, and others use NumPy's or NaN.
+    except getattr(xp.linalg, "LinAlgError", np.linalg.LinAlgError):
         return None
     return lower if xp.all(xp.linalg.diagonal(lower) > 0) else None
 

@@ -21,7 +21,7 @@ from sklearn_rkbs._linalg.arrays import (
     to_host,
     with_precision,
 )
-from sklearn_rkbs._linalg.blocks import STORED_BYTES
+from sklearn_rkbs._linalg.blocks import STORED_BYTES, block_entries, spans
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix
@@ -118,7 +118,9 @@ class BlockGram(Gram):
         rows = _spread(self.size, rank)
         columns = with_precision(self.block(None, rows), False)
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
-        features = Cholesky(take(columns, rows), rank * rounding / 30).whiten(columns)
+        factor = Cholesky(take(columns, rows), rank * rounding / 30)
+        features = factor.whiten(columns)
+        del columns
         xp = namespace(features)
         captured = float(xp.mean(xp.vecdot(features, features)))
         # What the landmarks miss acts like more ridge.
@@ -201,7 +203,10 @@ class KernelGram(BlockGram):
         matrix = kernel_matrix(terms)
         if self.signs.size:
             left = like(take(self.low_rank, rows) * self.signs, matrix)
-            matrix += left @ like(take(self.low_rank, columns), matrix).T
+            right = like(take(self.low_rank, columns), matrix).T
+            step = block_entries(matrix, in_cache=False) // max(matrix.shape[1], 1)
+            for span in spans(matrix.shape[0], step):  # No second matrix of this size.
+                matrix[span, :] += left[span, :] @ right
         return matrix
 
 
@@ -214,18 +219,33 @@ class Metric(Protocol):
     def root_transposed(self, rows: Array) -> Array:
         """Return ``rows @ R.T``."""
 
+    def split(self) -> tuple[Vector, Vector, float]:
+        """Return d, v and c with M = D inv(I + c v v') D, where D = diag(d)."""
+
     def products(self, left: Array, right: Array) -> Array:
         """Return ``left @ M @ right.T``, without making sparse rows dense."""
 
 
-class _Identity:
+@dataclass(frozen=True)
+class DiagonalMetric:
+    """The metric whose root scales each feature; by default, the identity."""
+
+    scales: Vector | None = None
+
     def root(self, rows: Array) -> Array:
-        return rows
+        """Return ``rows @ R``."""
+        return rows if self.scales is None else rows * like(self.scales, rows)
 
     root_transposed = root
 
+    def split(self) -> tuple[Vector, Vector, float]:
+        """As ``Metric.split``."""
+        assert self.scales is not None
+        return self.scales, np.zeros_like(self.scales), 0.0
+
     def products(self, left: Array, right: Array) -> Array:
-        return dense(left @ right.T)
+        """As ``Metric.products``."""
+        return dense(self.root(left) @ self.root(right).T)
 
 
 @dataclass
@@ -233,7 +253,9 @@ class FeatureGram(BlockGram):
     """The matrix ``F @ M @ F.T`` of explicit features F under a metric M."""
 
     features: RowMatrix
-    metric: Metric = _Identity()  # noqa: RUF009
+    metric: Metric = DiagonalMetric()
+    #: Which of the space's features these are; None for all.
+    columns: Indices | None = None
 
     def __post_init__(self) -> None:
         self.size, self.single = self.features.size, self.features.single

@@ -35,6 +35,8 @@ MANY_ROWS = int((STORED_BYTES / 4) ** 0.5)
 TALL_RATIO = 40
 # Work in the space of the columns holds about five square matrices of this order.
 _MOST_COLUMNS = 2**13
+# A square matrix of this order is factored in some tens of milliseconds.
+_FEW_COLUMNS = 1500
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ class RowMatrix:
         storable = 4 * self.size * self.width <= STORED_BYTES
         many = self.size > max(MANY_ROWS, (TALL_RATIO if storable else 2) * self.width)
         return self.width <= _MOST_COLUMNS and (many or is_remote(self.source))
+
+    @property
+    def narrow(self) -> bool:
+        """Whether work in the space of the columns is affordable at all."""
+        return self.width <= min(max(2 * self.size, _FEW_COLUMNS), _MOST_COLUMNS)
 
     def stored(self) -> "RowMatrix":
         """Return the matrix computed once and for all, if it is small enough."""
@@ -161,6 +168,19 @@ class RowMatrix:
             step = self.size
         # Wide products keep BLAS's own threads busy, and their results are large.
         return sum_rows(source, part, step, weights, threaded=self.width < 512)
+
+    def column_lengths(self) -> Vector:
+        """Return the Euclidean length of each column."""
+        block = self._block
+
+        def part(X: Array, ones: Vector) -> Array:
+            rows = block(X)
+            return (rows * rows).T @ like(ones, rows)
+
+        step, ones = self._step(in_cache=False), np.ones(self.size)
+        if self.compute is None and sparse.issparse(self.source):
+            step = self.size
+        return np.sqrt(to_host(sum_rows(self.source, part, step, ones)))
 
     def sparse_sum(self, values: Vector) -> Vector:
         """Return ``matrix.T @ values``, skipping rows of value 0 where that pays."""

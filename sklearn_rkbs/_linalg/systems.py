@@ -1,18 +1,12 @@
 """The linear systems of Newton steps, by preconditioned conjugate gradients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs._linalg.gram import (
-    DIRECT_ROWS,
-    Attempt,
-    DiagonalInverse,
-    Gram,
-    Inverse,
-)
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DiagonalInverse, Gram, Inverse
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse, Intercepts, ratio
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
@@ -58,10 +52,13 @@ class SystemSolver:
         self._gram, self._rows, self._ridge = system.gram, system.rows, system.ridge
 
         iterate = _Iterate(system, self._part, rtol)
-        for inverse, budget in self._attempts(self._part, system.ridge):
-            self._inverse = inverse
-            if iterate.improve(inverse, budget):
-                break
+        budget = 4 + min(len(system.ridge), 3000) // 70
+        if self._inverse is None or not iterate.improve(self._inverse, budget):
+            self._inverse = None  # Free the old inverse before building the next.
+            for inverse, budget in self._part.inverses(system.ridge):
+                self._inverse = inverse
+                if iterate.improve(inverse, budget):
+                    break
         return iterate.x, iterate.b, iterate.product
 
     def _worth_reusing(self, ridge: Vector, same_matrix: bool) -> bool:
@@ -70,11 +67,6 @@ class SystemSolver:
             # Only the strength can have changed. A new factor gives the exact answer.
             return bool(ratios[0] == 1) or len(ridge) > DIRECT_ROWS
         return len(ridge) >= _WORTH_KEEPING
-
-    def _attempts(self, part: Gram, ridge: Vector) -> Iterator[Attempt]:
-        if self._inverse is not None:
-            yield self._inverse, 4 + min(len(ridge), 3000) // 70
-        yield from part.inverses(ridge)
 
 
 def _listed(rows: Indices | None) -> Indices:

@@ -20,6 +20,7 @@ from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._solver import groups, newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
+from sklearn_rkbs._solver.stiff import Frame
 from sklearn_rkbs._solver.subproblem import State, Subproblem
 from sklearn_rkbs.losses import Loss
 from sklearn_rkbs.losses.named import PowerLoss
@@ -258,13 +259,29 @@ def _round(
     problem: Problem, current: _Certified, records: _Records, boldness: float
 ) -> bool:
     """Solve once with the space's multipliers rounded; tell whether that will do."""
-    space = current.point.element.rounded(boldness)
+    stiffness = problem.stiffness(current.point.factor)
+    space = current.point.element.rounded(boldness, stiffness)
     if space is None:
         return True
     fixed = _certify(problem, _in_space(current.point, space))
     fixed = _step(problem, fixed, False, _Goal(records.allowed, 0.0), advance=False)
     records.offer(fixed)
     return records.converged and records.best is fixed
+
+
+def _restart(problem: Problem, current: _Certified) -> Iterate | None:
+    """Return a better point to model N at, if f has blown up along a long column.
+
+    Dual steps would only halve the error each time. The last subproblem's coefficients
+    are sound, so this takes their dual element, although it is not that of a.
+    """
+    point, coefficients = current.point, problem.notes.get("coefficients")
+    if coefficients is None or current.objective <= 2 * problem.scale:
+        return None
+    lifted = point.element.lift_of(coefficients / point.factor)
+    if lifted is None:
+        return None
+    return _in_space(replace(point, lifted=lifted), point.element.space)
 
 
 def _step(
@@ -274,28 +291,42 @@ def _step(
     goal: _Goal,
     advance: bool = True,
 ) -> _Certified:
-    point, element = current.point, current.point.element
+    stiff = bool(np.any(problem.stiffness(current.point.factor)))
+    restart = _restart(problem, current) if stiff else None
+    point = restart or current.point
+    element = point.element
     state = State(point.a, point.factor * element.model_values, point.offsets)
     if problem.space.hilbert and problem.loss.smooth and len(point.a) <= DIRECT_ROWS:
         single = (
             False  # One exact factorisation is cheap, and as precise as users know.
         )
-    gram, done = element.curvature(single), False
-    if is_tall := tall.applies(problem, gram):
-        state, done = tall.descend(Subproblem(problem, gram, point.factor, goal), state)
+    gram, done, lifted = element.curvature(single and not stiff), False, None
+    if is_tall := tall.applies(problem, gram, stiff):
+        sub = Subproblem(problem, gram, point.factor, goal)
+        if solution := tall.descend(
+            sub, state, Frame.of(sub, point) if stiff else None
+        ):
+            (state, lifted), done = solution, True
     elif working_sets.applies(problem, gram):
         sub = Subproblem(problem, gram, point.factor, goal)
         state, done = working_sets.descend(sub, state)
+    if restart and not done:  # Only feature space can start from there.
+        del problem.notes["coefficients"]
+        return _step(problem, current, single, goal, advance)
     if not done:
         if gram.single and _has_kinks(problem.loss):  # Its systems are ill-conditioned.
             gram = element.curvature(False)
         with blas_threads():
             state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
-    a = problem.feasible(state.a)
-    lift = element.space.lift  # Tall features keep a running sum of their own.
-    lifted = lift(a) if is_tall else point.lifted + lift(a - point.a)
+    a = state.a
+    if lifted is None:
+        a = problem.feasible(a)
+        lift = element.space.lift  # Tall features keep a running sum of their own.
+        lifted = lift(a) if is_tall else point.lifted + lift(a - point.a)
     line = _Line(point, a, lifted, state.offsets)
-    chosen = element.advance(a, lifted) if advance else (1.0, element.space)
+    chosen = (
+        element.advance(a, lifted) if advance and not restart else (1.0, element.space)
+    )
     if chosen:
         return _certify(problem, line.at(*chosen))
     # Sampled curvature adds noise to the dual objective, up to the step's goal.

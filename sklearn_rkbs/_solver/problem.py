@@ -16,6 +16,9 @@ from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs.losses import BoxLoss, Loss
 
+# Up to here, steps in the dual vector keep half the digits of f.
+_STIFF = 1e7
+
 
 class Space(ABC):
     """A normed space of functions, seen through n observations.
@@ -25,6 +28,11 @@ class Space(ABC):
 
     #: Whether N^2 is a quadratic form, so that one Newton step is exact.
     hilbert = False
+
+    @property
+    def lengths(self) -> Vector | None:
+        """The length of each column, if ``lift`` is the product with raw inputs."""
+        return None
 
     @abstractmethod
     def lift(self, a: Vector) -> Vector:
@@ -84,6 +92,15 @@ class Element(ABC):
         """The gradient of the quadratic model that a Newton step minimises."""
         return self.values
 
+    @property
+    def model_coefficients(self) -> Vector:
+        """The coefficients that give ``model_values``, in a space with ``lengths``."""
+        raise NotImplementedError
+
+    def lift_of(self, coefficients: Vector) -> Vector | None:
+        """Return the lift whose element has these coefficients, if only one does."""
+        return None
+
     def advance(self, a: Vector, lifted: Vector) -> tuple[float, Space] | None:
         """Return how far to go toward a Newton step, and the space to go on in.
 
@@ -92,8 +109,11 @@ class Element(ABC):
         """
         return None
 
-    def rounded(self, boldness: float) -> Space | None:
-        """Return the Hilbert space of those multipliers, negligible ones set to 0."""
+    def rounded(self, boldness: float, stiffness: Vector | float) -> Space | None:
+        """Return the Hilbert space of those multipliers, negligible ones set to 0.
+
+        ``stiffness`` is as in ``Problem.stiffness``.
+        """
         return None
 
     def groups(self) -> Groups | None:
@@ -147,10 +167,29 @@ class Problem:
 
     def allowed_gap(self, tol: float, objective: float) -> float:
         """Return the gap that counts as converged at this objective."""
-        relevant = max(
-            min(abs(objective), self._ceiling), 1e-8 * min(self.scale, self._ceiling)
-        )
-        return max(tol * relevant, 1e-14 * self.scale)
+        return max(tol * min(abs(objective), self._ceiling), 1e-14 * self.scale)
+
+    def stiffness(self, factor: float) -> Vector | float:
+        """Return the loss's curvature over the penalty's, for each raw input.
+
+        Finding f from its dual vector magnifies rounding errors by that much. Where it
+        is harmless, this returns a plain 0.
+        """
+        lengths = self.space.lengths
+        if lengths is None:
+            return 0.0
+        ratios = factor * self.curvature * lengths**2
+        return ratios if ratios.max() > _STIFF else 0.0
+
+    @cached_property
+    def curvature(self) -> float:
+        """About the curvature of the loss at a row, over the whole way from f = 0."""
+        loss, z = self.loss, self.design @ self.first_offsets
+        if not self.scale > 0:
+            return float(loss.weights.mean())
+        width = self.scale / loss.weights.sum()
+        a = loss.response(z, 0 * z, 0.0 if loss.smooth else width / loss.weights)[0]
+        return float(a @ (a / self.scale)) or float(loss.weights.mean())
 
     @cached_property
     def _ceiling(self) -> float:

@@ -1,4 +1,4 @@
-"""Newton's method in feature space, for far more rows than features.
+"""Newton's method in feature space, for far more rows than features or a stiff problem.
 
 With H = F R R' F', a subproblem's values are ``start.values + F R u``. Passes over
 the rows are what costs, so a step takes at most two: one for the gradient in u and
@@ -15,13 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector, take
-from sklearn_rkbs._linalg.factors import Cholesky
-from sklearn_rkbs._linalg.gram import FeatureGram, Gram
+from sklearn_rkbs._linalg.arrays import Indices, Vector, like, take
+from sklearn_rkbs._linalg.factors import Cholesky, equilibrated_inverse
+from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Gram, Inverse
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.running import RunningSum
 from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.stiff import Frame
 from sklearn_rkbs._solver.subproblem import State, Subproblem
 from sklearn_rkbs._solver.thinning import Sampler, Screen
 
@@ -29,10 +30,19 @@ _MOST_STEPS = 300
 _PATIENCE = 3
 
 
-def applies(problem: Problem, gram: Gram) -> bool:
-    """Tell whether the problem has explicit features, and far more rows."""
-    plain = isinstance(problem.design, np.ndarray)
-    return plain and isinstance(gram, FeatureGram) and gram.features.tall
+def applies(problem: Problem, gram: Gram, stiff: bool) -> bool:
+    """Tell whether the problem has explicit features, and is best solved in them."""
+    if not (isinstance(problem.design, np.ndarray) and isinstance(gram, FeatureGram)):
+        return False
+    return gram.features.tall or (stiff and gram.features.narrow)
+
+
+class End(NamedTuple):
+    """The solution of a subproblem."""
+
+    state: State
+    #: On a stiff problem, the lift of a, with the digits that rounding a has lost.
+    lifted: Vector | None = None
 
 
 @dataclass
@@ -72,21 +82,23 @@ class _Hessian:
     """The Hessian in (u, b) for some curvature, with u eliminated."""
 
     curvature: Vector
-    inner: Cholesky
+    inner: Inverse
     #: How u makes up for each offset.
     spread: Vector
     schur: Vector
 
     def solve(self, pull: Vector, imbalance: Vector) -> _Move:
         db = np.linalg.solve(self.schur, imbalance - self.spread @ pull)
-        du = self.inner.solve(pull) - db @ self.spread
+        du = self.inner(pull) - db @ self.spread
         return _Move(du, db, -float(pull @ du + imbalance @ db))
 
 
 class _Descent:
     """The steps on one subproblem, in the unknowns u and b."""
 
-    def __init__(self, sub: Subproblem, start: State, progress: _Progress) -> None:
+    def __init__(
+        self, sub: Subproblem, start: State, progress: _Progress, frame: Frame | None
+    ) -> None:
         assert isinstance(sub.gram, FeatureGram)
         self.sub, self.start, self.progress = sub, start, progress
         assert isinstance(sub.problem.design, np.ndarray)
@@ -97,7 +109,10 @@ class _Descent:
             progress.sums = [
                 RunningSum(self.features.sparse_sum) for _ in self.design.T
             ]
-        self.lifted = self.features.transposed_dot(start.a)
+        self.frame = frame
+        self.lifted = frame.lifted if frame else self.features.transposed_dot(start.a)
+        if frame:
+            self.metric = DiagonalMetric(frame.scales)
         self.u, self.b = np.zeros(self.features.width), start.offsets
         self.widest, self.idle = _width(sub.problem, math.inf), 0
         self.hessian: _Hessian | None = None
@@ -111,8 +126,12 @@ class _Descent:
         return self.loss.response(z, progress.anchor, smoothing)
 
     def objective(self, z: Vector, u: Vector) -> float:
-        penalty = self.start.a @ self.start.values / 2 + u @ u / (2 * self.sub.factor)
+        penalty = self.start.a @ self.start.values / 2 + u @ self.resistance(u) / 2
         return float(self.loss.value(z) + penalty + self.reduced(self.lifted) @ u)
+
+    def resistance(self, u: Vector) -> Vector:
+        """Return the Hessian of the penalty times u."""
+        return self.frame.resistance(u) if self.frame else u / self.sub.factor
 
     def goal(self, z: Vector, u: Vector, gap: float) -> float:
         """Return the gap to reach, given a point and its gap."""
@@ -126,7 +145,7 @@ class _Descent:
         """Return the move to the minimum of the model."""
         a = model.wanted - model.curvature * self.lag
         lifted = self.features.transposed_dot(a) - self.lifted
-        pull = self.reduced(lifted) - self.u / self.sub.factor
+        pull = self.reduced(lifted) - self.resistance(self.u)
         if not (
             self.hessian and np.array_equal(self.hessian.curvature, model.curvature)
         ):
@@ -136,15 +155,22 @@ class _Descent:
 
     def factored(self, curvature: Vector) -> _Hessian:
         root, ridge = self.metric.root, 1 / self.sub.factor
-        inner = Cholesky(root(root(self.features.running_moment(curvature)).T), ridge)
+        moment = root(root(self.features.running_moment(curvature)).T)
+        if frame := self.frame:
+            bend = np.outer(ridge * frame.bend * frame.axis, frame.axis)
+            moment += like(bend, moment)
+            inner = equilibrated_inverse(moment, ridge)
+        else:
+            inner = Cholesky(moment, ridge).solve
         weighted = self.design.T * curvature
         sums = zip(self.progress.sums, weighted, strict=True)
         shape = (len(weighted), self.features.width)
         cross = np.reshape([self.reduced(total(row)) for total, row in sums], shape)
-        spread = np.reshape([inner.solve(row) for row in cross], shape)
+        spread = np.reshape([inner(row) for row in cross], shape)
         schur = weighted @ self.design - cross @ spread.T
         # With no curvature at all, b gets a huge step that the line search cuts.
-        schur += np.eye(len(schur)) * (1e-15 * curvature.sum() + 1e-12 * ridge)
+        least = 1e-15 * curvature.sum() + 1e-12 * self.sub.problem.curvature
+        schur += least * np.eye(len(schur))
         return _Hessian(curvature, inner, spread, schur)
 
     def values(self, u: Vector, rows: Indices | None = None) -> Vector:
@@ -161,7 +187,7 @@ class _Descent:
 
     def certified(
         self, model: _Model, move: _Move, change: Vector, rows: Indices | None
-    ) -> State | None:
+    ) -> End | None:
         """Return the end of the move, if a dual vector there reaches the goal.
 
         The gap is an estimate unless ``change`` is known at all rows.
@@ -176,12 +202,21 @@ class _Descent:
                 return None
             if not count:
                 b = self.b + move.db
-                return State(self.balanced(a, model.curvature), z - self.design @ b, b)
+                state = State(self.balanced(a, model.curvature), z - self.design @ b, b)
+                return self.end(state, self.u + move.du)
             # Leave those rows at their bounds, and let the others make up for it.
             wanted = np.where(clipped, inside, model.wanted)
             model, most = _Model(wanted, model.curvature * ~clipped), 0.7 * count
             move = self.direction(model)
             change = self.change(move, rows)
+
+    def end(self, state: State, u: Vector) -> End | None:
+        """Return the solution, unless a stiff problem's u and a do not agree yet."""
+        if not self.frame:
+            return End(state)
+        a = self.sub.problem.feasible(state.a)
+        lifted = self.frame.lift(a, u)
+        return None if lifted is None else End(state._replace(a=a), lifted)
 
     def balanced(self, a: Vector, curvature: Vector) -> Vector:
         """Remove the imbalance that rounding left, and touch only the sampled rows."""
@@ -191,7 +226,7 @@ class _Descent:
 
     def length(self, wanted: Vector, move: _Move, change: Vector) -> float:
         """Return how far to go along the move."""
-        z, bend = self.progress.z, move.du @ move.du / self.sub.factor
+        z, bend = self.progress.z, move.du @ self.resistance(move.du)
 
         def slope(t: float) -> float:
             turned = wanted - self.response(z + t * change)[0]
@@ -205,7 +240,7 @@ class _Descent:
             return reach
         return reach * line_search(lambda t: slope(reach * t), move.slope)
 
-    def step(self, may_estimate: bool) -> State | None:
+    def step(self, may_estimate: bool) -> End | None:
         """Take a step, and return the solution if it is found."""
         progress = self.progress
         wanted, curvature = self.response(progress.z)
@@ -228,7 +263,7 @@ class _Descent:
             self.resume(move, change, rows)
             return None
         length = min(self.length(wanted, move, change), trusted)
-        assumed = model.curvature @ change**2 + move.du @ move.du / self.sub.factor
+        assumed = model.curvature @ change**2 + move.du @ self.resistance(move.du)
         progress.sampler.review(curvature * change**2, assumed)
         self.damping.learn(self.response, progress.z, wanted, change, length)
         self.advance(move, change, length, rows)
@@ -289,22 +324,24 @@ def _width(problem: Problem, gap: float) -> float:
     return 2 * excess / float(problem.loss.weights.sum())
 
 
-def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
-    """Improve the state, and tell whether it reached the goal."""
-    problem, gap = sub.problem, sub.progress(state)[0]
+def descend(sub: Subproblem, state: State, frame: Frame | None) -> End | None:
+    """Return a state that reaches the goal, if one is found."""
     assert isinstance(sub.gram, FeatureGram)
+    if frame:
+        state = state._replace(values=sub.gram.features.dot(frame.origin))
+    problem, gap = sub.problem, sub.progress(state)[0]
     if "tall" not in problem.notes:
         sampler = Sampler(sub.gram.size, sub.gram.features.width)
         z = state.values + problem.design @ state.offsets
         problem.notes["tall"] = _Progress(sampler, _width(problem, gap), state.a, z)
     progress: _Progress = problem.notes["tall"]
     # A gap that hardly moved shows that the last estimate of it was wrong.
-    may_estimate = not 0.5 * progress.gap < gap < 2 * progress.gap
-    descent, progress.gap = _Descent(sub, state, progress), gap
+    may_estimate = not (frame or 0.5 * progress.gap < gap < 2 * progress.gap)
+    descent, progress.gap = _Descent(sub, state, progress, frame), gap
     for _ in range(_MOST_STEPS):
         if solution := descent.step(may_estimate):
-            return solution, True
+            return solution
         if descent.idle > _PATIENCE:
             break
     del problem.notes["tall"]
-    return state, False
+    return None

@@ -36,6 +36,11 @@ class Components(ABC):
 
     size: int
 
+    @property
+    def lengths(self) -> Vector | None:
+        """As ``Space.lengths``."""
+        return None
+
     @abstractmethod
     def lift(self, a: Vector) -> Vector:
         """Return an array, linear in a, from which the methods below are cheap."""
@@ -120,9 +125,12 @@ class BandComponents(Components):
         low_rank, signs = np.zeros((self.size, 0)), np.zeros(0)
         if bend is not None:
             kept = np.flatnonzero(bend.each)
-            scales = np.append(bend.each[kept], bend.overall)
-            low_rank = np.vstack([lifted[kept], bend.mixture @ lifted]).T
-            low_rank, signs = low_rank * np.sqrt(np.abs(scales)), np.sign(scales)
+            each, mixture = bend.each[kept], bend.mixture[kept]
+            # The last term only centres the others. Subtracting it from their sum would
+            # cancel most digits near p = 1, and leave an indefinite matrix.
+            mean = -bend.overall * (mixture @ lifted[kept])
+            centred = lifted[kept] - np.outer(mixture / each, mean)
+            low_rank, signs = centred.T * np.sqrt(np.abs(each)), np.sign(each)
         if self._stack is not None:
             matrix = (
                 np.tensordot(eta, self._stack, 1) if len(eta) > 1 else self._stack[0]
@@ -177,6 +185,11 @@ class FeatureComponents(Components):
         self.features = self.features.stored()
         return self.features
 
+    @cached_property
+    def lengths(self) -> Vector | None:
+        single = len(self.groups) == self.groups.max() + 1 and self.tiled
+        return self.features.column_lengths() if single else None
+
     @property
     def tiled(self) -> bool:
         """Whether the columns run through the components in order, once or twice."""
@@ -201,7 +214,10 @@ class FeatureComponents(Components):
     def curvature(
         self, lifted: Vector, eta: Vector, bend: Bend | None, single: bool
     ) -> Gram:
-        groups, kept = self.groups, _significant(eta)
+        groups, kept, columns = self.groups, _significant(eta), None
+        if (lengths := self.lengths) is not None:
+            # On a long column, a tiny weight still matters.
+            kept = np.union1d(kept, _significant(eta * lengths**2))
         few = 2 * len(kept) <= len(eta)
         features = self.features if single and not few else self.store()
         if few:
@@ -211,7 +227,7 @@ class FeatureComponents(Components):
             bend = bend and Bend(bend.each[kept], bend.overall, bend.mixture[kept])
         if single and features.size * features.width > _SINGLE_FEATURES:
             features = features.halved
-        return FeatureGram(features, _GroupMetric(groups, lifted, eta, bend))
+        return FeatureGram(features, _GroupMetric(groups, lifted, eta, bend), columns)
 
     def restrict(self, rows: Indices | None) -> Components:
         if rows is None:
@@ -258,6 +274,10 @@ class _GroupMetric:
 
     def root_transposed(self, rows: Array) -> Array:
         return self._scale(self._deflate(rows))
+
+    def split(self) -> tuple[Vector, Vector, float]:
+        assert self.stretch is None
+        return self.across, self.axis, max(1 - self.shrink, 1e-7) ** -2 - 1
 
     def products(self, left: Array, right: Array) -> Array:
         if left.shape[0] > 2 * right.shape[0] and not sparse.issparse(right):

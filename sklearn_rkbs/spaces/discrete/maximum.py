@@ -27,10 +27,15 @@ class Multipliers(Weighting):
     def loosened(self, squares: Vector, eta: Vector) -> Weighting:
         return Multipliers(eta)
 
-    def rounded(self, squares: Vector, boldness: float) -> "Multipliers":
+    def rounded(
+        self, squares: Vector, boldness: float, stiffness: Vector | float
+    ) -> "Multipliers":
         """Return eta without the entries that are small beside their slack."""
         slack = 1 - squares / (squares.max() or 1.0)
-        eta = np.where(self.eta < boldness * slack * self.eta.max(), 0.0, self.eta)
+        small = self.eta < boldness * slack * self.eta.max()
+        # A long column needs only a tiny eta. Without it, r_k would rise by this much.
+        rise = stiffness * self.eta * np.sqrt(squares)
+        eta = np.where(small & (rise <= 10 * squares.max() ** 0.5), 0.0, self.eta)
         return Multipliers(eta / eta.sum())
 
     def advance(

@@ -51,6 +51,10 @@ class SampledSpace(Space):
     def hilbert(self) -> bool:  # type: ignore[override]
         return isinstance(self.weighting, Fixed)
 
+    @property
+    def lengths(self) -> Vector | None:
+        return self.components.lengths
+
     def lift(self, a: Vector) -> Vector:
         return self.components.lift(a)
 
@@ -98,6 +102,18 @@ class SampledElement(Element):
             return self.values
         return self.space.components.values(self.lifted, aim)
 
+    @property
+    def model_coefficients(self) -> Vector:
+        return self.space.weighting.aim(self.squares, self.eta) * self.lifted
+
+    def lift_of(self, coefficients: Vector) -> Vector | None:
+        weighting = self.space.weighting
+        if not isinstance(weighting, PowerMean):
+            return None
+        sizes, p = np.abs(coefficients) / weighting.weights, 1 + 1 / (weighting.q - 1)
+        norm = power_mean(sizes, weighting.weights, p) or 1.0
+        return np.copysign(norm * (sizes / norm) ** (p - 1), coefficients)
+
     def advance(self, a: Vector, lifted: Vector) -> tuple[float, Space] | None:
         space = self.space
         if not isinstance(space.weighting, Multipliers):
@@ -107,11 +123,12 @@ class SampledElement(Element):
         t, weighting = space.weighting.advance(self.squares, linear, quadratic)
         return t, replace(space, weighting=weighting)
 
-    def rounded(self, boldness: float) -> Space | None:
+    def rounded(self, boldness: float, stiffness: Vector | float) -> Space | None:
         weighting = self.space.weighting
         if not isinstance(weighting, Multipliers):
             return None
-        return replace(self.space, weighting=weighting.rounded(self.squares, boldness))
+        rounded = weighting.rounded(self.squares, boldness, stiffness)
+        return replace(self.space, weighting=rounded)
 
     def groups(self) -> Groups | None:
         space, count = self.space, len(self.eta)

@@ -23,7 +23,8 @@ def power_mean(sizes: Vector, weights: Vector, exponent: float) -> float:
 class Bend(NamedTuple):
     """The Hessian, less sum_k eta_k K_k, in terms of u_k = K_k a.
 
-    It is sum_k each_k u_k u_k' + overall v v', with v = sum_k mixture_k u_k.
+    It is sum_k each_k u_k u_k' + overall v v', with v = sum_k mixture_k u_k. As N is
+    homogeneous, overall times the sum of mixture_k^2 / each_k is -1.
     """
 
     each: Vector

@@ -1,0 +1,77 @@
+"""Subproblems on raw inputs, where a column is so long that it goes unpenalised.
+
+The product of such a column with the dual vector is nearly all rounding error, and f
+rebuilt from it would be wrong. So the coefficients of the inputs are the unknowns, and
+the product is read off them. That is sound while it agrees with the float64 sum to
+within the rounding of that sum, which ``Frame.lift`` checks.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._linalg.gram import FeatureGram
+from sklearn_rkbs._linalg.intercepts import ratio
+from sklearn_rkbs._solver.solution import Iterate
+from sklearn_rkbs._solver.subproblem import Subproblem
+
+# The share of |column| |a| that rounding may leave in the product of the two.
+_ROUNDING = 1e-14
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Unknowns u that change the coefficients by ``scales * u``, and mix no columns.
+
+    The penalty's Hessian in them is ``(I + bend axis axis') / factor``.
+    """
+
+    sub: Subproblem
+    #: The inputs that the subproblem uses. The vectors below are at those.
+    columns: Indices | slice
+    scales: Vector
+    axis: Vector
+    bend: float
+    #: The coefficients at u = 0, and the gradient of the penalty's model there.
+    origin: Vector
+    lifted: Vector
+
+    @classmethod
+    def of(cls, sub: Subproblem, point: Iterate) -> "Frame":
+        """Return the frame of a Newton step from the point.
+
+        Its origin is where the last subproblem ended. The point's own f can be far off
+        along a long column, and would have to be cancelled digit by digit.
+        """
+        assert isinstance(sub.gram, FeatureGram)
+        columns = slice(None) if sub.gram.columns is None else sub.gram.columns
+        scales, axis, bend = sub.gram.metric.split()
+        own = sub.factor * point.element.model_coefficients[columns]
+        frame = cls(sub, columns, scales, axis, bend, own, point.lifted[columns])
+        last = sub.problem.notes.get("coefficients", np.zeros_like(point.lifted))
+        origin = np.where(scales > 0, last[columns], own)
+        lifted = frame.gradient(ratio(origin - own, scales))
+        return replace(frame, origin=origin, lifted=lifted)
+
+    def resistance(self, u: Vector) -> Vector:
+        """Return the Hessian of the penalty times u."""
+        return (u + self.bend * (self.axis @ u) * self.axis) / self.sub.factor
+
+    def gradient(self, u: Vector) -> Vector:
+        """Return the gradient of the penalty's model in the coefficients."""
+        return self.lifted + ratio(self.resistance(u), self.scales)
+
+    def lift(self, a: Vector, u: Vector) -> Vector | None:
+        """Return the lift of a, with the digits that u knows, if the two agree."""
+        problem, columns = self.sub.problem, self.columns
+        assert problem.space.lengths is not None
+        lifted = problem.space.lift(a).copy()
+        exact = np.where(self.scales > 0, self.gradient(u), lifted[columns])
+        noise = _ROUNDING * problem.space.lengths[columns] * np.linalg.norm(a)
+        if not (np.abs(exact - lifted[columns]) <= noise).all():
+            return None
+        lifted[columns] = exact
+        problem.notes["coefficients"] = np.zeros_like(lifted)
+        problem.notes["coefficients"][columns] = self.origin + self.scales * u
+        return lifted
