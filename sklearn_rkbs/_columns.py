@@ -161,6 +161,8 @@ def _columns(X: Any, labels: Sequence[Any] | None = None) -> list[Column]:
     """Return the columns of a table or a vector; none if its type shows numbers."""
     if getattr(getattr(X, "dtype", None), "kind", "") in ("f", "i", "u", "b"):
         return []
+    if isinstance(X, list | tuple | np.ndarray):
+        return _of_array(X, labels)
     table = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(table, nw.Series):
         return [_of_series(table)]
@@ -168,8 +170,11 @@ def _columns(X: Any, labels: Sequence[Any] | None = None) -> list[Column]:
         types = table.schema.dtypes()
         plain = all(each.is_numeric() or each == nw.Boolean for each in types)
         return [] if plain else [_of_series(each) for each in table.iter_columns()]
-    if hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray):
-        return []  # An array on a device.
+    on_device = hasattr(X, "__dlpack__")
+    return [] if on_device else _of_array(X, labels)
+
+
+def _of_array(X: Any, labels: Sequence[Any] | None) -> list[Column]:
     array = np.asarray(X)
     if array.dtype.kind not in "mMO" or array.ndim not in (1, 2):
         return []
