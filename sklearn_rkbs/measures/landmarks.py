@@ -2,7 +2,6 @@
 
 import heapq
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,10 +25,9 @@ from sklearn_rkbs._linalg.factors import Cholesky, IndefiniteKernelError
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.sections import SectionMatrix, Sections
-from sklearn_rkbs._user_code import OneAtATime
+from sklearn_rkbs._user_code import guarded
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, normalised
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
-from sklearn_rkbs.measures.learned.warp import Warp
 
 # A row is spanned once all but this share of its kernel's diagonal is explained.
 _SPANNED = 1e-9
@@ -115,13 +113,6 @@ class Landmarks(FeatureMeasure):
             ridge = 1e-3 * _SPANNED * np.diagonal(matrix) + 1e-300
             triangles.append(Cholesky(matrix, ridge).inverse_root())
         return triangles
-
-
-def guarded(warp: Any) -> Any:
-    """Return a warp that several threads may call."""
-    if warp is None or isinstance(warp, Warp):
-        return warp
-    return SimpleNamespace(transform=OneAtATime(warp.transform))
 
 
 def _points_like(points: Any, X: Array) -> Array:
