@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sklearn_rkbs._columns import refuse_times
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._linalg.blocks import spans
 
@@ -21,6 +22,7 @@ _CHUNK_POINTS = 512
 
 def check_points(points: Any, name: str = "X") -> Vector:
     """Return points as the rows of a matrix. A vector is points on a line."""
+    refuse_times(points, name)
     if np.ndim(points) < 2:
         points = np.reshape(points, (-1, 1))
     return check_array(points, dtype=np.float64, input_name=name, copy=True)

@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._checks import check_magnitude, check_number, check_shared_parameters
+from sklearn_rkbs._columns import validate_columns
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, take
 from sklearn_rkbs._solver import Iterate, Options, Solution
 from sklearn_rkbs.estimators.progress import reported_fit
@@ -116,7 +117,9 @@ class KernelInputs(BaseEstimator):
         return isinstance(self.kernel, str) and self.kernel == name
 
     def _read(self, X: Any, reset: bool = False) -> Array:
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
+        X = validate_columns(
+            self, X, accept_sparse="csr", dtype=np.float64, reset=reset
+        )
         if reset and self._is_named("precomputed") and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be square, got {X.shape}.")
         if reset:

@@ -19,6 +19,7 @@ from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.choice import MeasureChoice, center_of
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, Inputs
 from sklearn_rkbs.measures.kernels import Linear
+from sklearn_rkbs.measures.learned.sample import varying
 from sklearn_rkbs.spaces.expansions import FeatureExpansion, KernelExpansion
 
 Expansion = FeatureExpansion | KernelExpansion
@@ -107,7 +108,9 @@ class KernelChoice:
         measure = self.measure.discretize(X, weights, p=2)
         if isinstance(measure, Inputs):
             center = center_of(X, weights) if centred else None
-            return self._linear(X if center is None else X - center, measure, center)
+            if center is not None:  # A fit to rounding errors would be steep.
+                X = (X - center) * np.isin(np.arange(X.shape[1]), varying(X))
+            return self._linear(X, measure, center)
         if isinstance(measure, FeatureMeasure):
             if self.n_landmarks != "auto":
                 raise ValueError("n_landmarks has no meaning with Nodes.")

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._checks import check_choice, check_matrix, check_number
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._solver import Options, Solution, warn_if_short
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import TrainingRows, check_weights
@@ -25,12 +26,14 @@ from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
 from sklearn_rkbs.matrix.base import KernelInputs, MatrixEstimator, principal_parts
 from sklearn_rkbs.matrix.docs import SECTIONS
+from sklearn_rkbs.matrix.scales import column_deviations
 from sklearn_rkbs.matrix.semidefinite import SemidefiniteSpace
 from sklearn_rkbs.matrix.triplets import (
     Triplets,
     accumulated,
     choose_anchors,
     nearest_triplets,
+    representative_rows,
 )
 from sklearn_rkbs.matrix.validation import (
     MatrixTask,
@@ -65,8 +68,8 @@ class BanachMetricLearner(
     {penalty}
     penalty_matrix : array-like of shape (n_features, k), "auto" or None, default="auto"
         R, of rank n_features, for the linear kernel. None is the identity. ``"auto"``
-        holds the columns' standard deviations, so that their units do not matter; with
-        any other kernel it is the identity.
+        holds the columns' standard deviations, with far cells moved in, so that their
+        units do not matter; with any other kernel it is the identity.
     loss : str, default="log_loss"
         Any loss of :class:`BanachSVC`.
     n_neighbors : int, default=3
@@ -288,7 +291,15 @@ class BanachMetricLearner(
         return self._solve(task, best.strength, best.start)
 
     def _fit_labels(self, points: Vector, rows: TrainingRows) -> Solution:
-        labels = rows.y[:, 0].astype(np.intp)
+        sizes = np.unique_counts(rows.y).counts
+        if len(sizes) < 2 or sizes.max() < 2:
+            raise ValueError(
+                "Learning from labels needs two classes, and two distinct rows in some "
+                f"class, got {len(sizes)} class(es) of up to {sizes.max()}."
+            )
+        kept = representative_rows(rows)
+        first_rows = np.unique(rows.positions, return_index=True)[1][-len(points) :]
+        points, labels = points[kept], rows.y[kept, 0].astype(np.intp)
         anchors = choose_anchors(labels, self.random_state)
         solution: Solution | None = None
         found, embedded, typical = [], points, 0.0
@@ -300,7 +311,7 @@ class BanachMetricLearner(
             typical = typical or float(np.median(spreads)) or 1.0
             # An outlier's triplets would otherwise rule the fit, and slow it down.
             damping = (typical / np.maximum(spreads, typical)) ** 2
-            weights = counts * rows.weights[indices[:, 0]] * damping
+            weights = counts * rows.weights[kept[indices[:, 0]]] * damping
             task = self._task(triplets, np.ones(len(weights)), weights, False)
             start = task.extend(solution.point, earlier) if solution else None
             # The cost of I / typical, which makes margins about 1, is then that of
@@ -311,8 +322,7 @@ class BanachMetricLearner(
             if remaining and solution.point.norm > 0:
                 embedded = points @ _root(matrix_of(solution.point))[1]
         assert solution is not None
-        first_rows = np.unique(rows.positions, return_index=True)[1][-len(points) :]
-        self.constraints_, self.constraint_weights_ = first_rows[indices], weights
+        self.constraints_, self.constraint_weights_ = first_rows[kept[indices]], weights
         return solution
 
 
@@ -351,12 +361,8 @@ def _checked_pairs(
 
 def _inverse_deviations(rows: TrainingRows) -> Array:
     """Return the diagonal matrix that standardises the columns; 0 for a constant."""
-    shares, X = rows.weights / rows.weights.sum(), rows.X
-    X = X if sparse.issparse(X) else X - X[0]
-    means = shares @ X
-    variances = shares @ (X * X) - means**2
-    varies = variances > 1e-14 * means**2
-    return sparse.diags_array(varies / np.sqrt(np.where(varies, variances, 1.0)))
+    deviations = column_deviations(rows.X, rows.weights)
+    return sparse.diags_array(ratio(np.ones(len(deviations)), deviations))
 
 
 def _root(Z: Vector) -> tuple[Vector, Vector]:

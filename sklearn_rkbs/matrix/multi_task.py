@@ -7,18 +7,20 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._checks import check_choice, check_magnitude
+from sklearn_rkbs._columns import refuse_times
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
 from sklearn_rkbs._solver import Solution, warn_if_short
 from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.rows import check_weights
-from sklearn_rkbs.matrix.base import KernelInputs, principal_parts
+from sklearn_rkbs.matrix.base import LARGEST, KernelInputs, principal_parts
 from sklearn_rkbs.matrix.coupling import Coupling, FreeTerms
 from sklearn_rkbs.matrix.docs import SECTIONS
 from sklearn_rkbs.matrix.features import Coordinates, Expansion, check_size
 from sklearn_rkbs.matrix.observations import Entries
 from sklearn_rkbs.matrix.regression import CellRegressor, Cells
+from sklearn_rkbs.matrix.scales import moments, winsorized
 from sklearn_rkbs.matrix.schatten import schatten_space
 from sklearn_rkbs.matrix.validation import matrix_of
 from sklearn_rkbs.spaces.expansions import FeatureExpansion
@@ -31,6 +33,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
     With a column w_t of W for each task, minimises ``sum_it s_i L(y_it - <w_t, x_i>
     - b_t) + alpha * phi(||W R||_p)`` over the observed entries. With a kernel, x_i is
     a point of its feature space. This is Example 4.2 of Argyriou and Dinuzzo (2014).
+    By default each task is first divided by its scale, so its units do not matter.
 
     Parameters
     ----------
@@ -43,6 +46,12 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         task, and the differences from it in full. ``"auto"`` is whichever of those two
         validates better if alpha is ``"auto"``, and else the identity. Combinations of
         tasks that a singular R does not see are not penalised.
+    scale_tasks : bool or "auto", default="auto"
+        Whether to solve the problem for ``y / task_scales_``, and multiply the
+        solution back. ``"auto"`` does for several tasks, unless a parameter speaks of
+        the units of y: a numeric alpha or epsilon, an Ivanov bound, or an array as
+        ``task_matrix``. False is more accurate for tasks of a few rows each that share
+        their units.
     {loss}
     {kernel}
     n_landmarks : int or "auto", default="auto"
@@ -70,6 +79,10 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         subspace that the tasks share. :meth:`shared_features` serves every kernel.
     task_matrix_ : ndarray of shape (n_tasks, k) or None
         The R that was used; None for the identity.
+    task_scales_ : ndarray of shape (n_tasks,)
+        Each task's standard deviation if it was scaled, and otherwise 1. A constant
+        task has 0, and is predicted by its constant. ``singular_values_``, ``alpha_``,
+        ``epsilon_`` and the certificate are for the scaled tasks.
     dual_coef_ : ndarray of the shape of y
         The dual coefficient of each entry; 0 where it was not observed.
     epsilon_ : float
@@ -102,6 +115,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         p: float | str = "auto",
         regularizer: Any = "squared",
         task_matrix: Any = "auto",
+        scale_tasks: bool | str = "auto",
         loss: str = "squared_error",
         epsilon: float | str = "auto",
         quantile: float = 0.5,
@@ -122,6 +136,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         self.p = p
         self.regularizer = regularizer
         self.task_matrix = task_matrix
+        self.scale_tasks = scale_tasks
         self.loss = loss
         self.epsilon = epsilon
         self.quantile = quantile
@@ -257,7 +272,10 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         coordinates = self._coordinates(X, distinct, self.fit_intercept)
         features = coordinates.values
         check_size((features.shape[1], Y.shape[1]), "W", "Set n_landmarks.")
-        observed = distinct.positions[rows], tasks, Y[rows, tasks], weights[rows]
+        levels, self.task_scales_, targets = self._scaled(
+            Y[rows, tasks], weights[rows], Intercepts(tasks, Y.shape[1])
+        )
+        observed = distinct.positions[rows], tasks, targets, weights[rows]
         cells = Cells(*observed, pooled=self._loss.squared)
         intercepts = Intercepts(cells.columns, Y.shape[1])
         couplings = self._couplings(Y.shape[1])
@@ -272,11 +290,31 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         best, solution = self._solve_cells(
             cells, models, intercepts, cells.rows, rows, disparity
         )
-        self._store(coordinates, couplings[best], free, solution, cells)
+        self._store(coordinates, couplings[best], free, solution, cells, levels)
         table = np.zeros(Y.shape)
         table[rows, tasks] = cells.dual_coefficients(solution.point)
-        self.dual_coef_ = table.reshape(shape)
+        self.dual_coef_ = (table * self.task_scales_).reshape(shape)
         return solution
+
+    def _scaled(
+        self, y: Vector, weights: Vector, tasks: Intercepts
+    ) -> tuple[Vector, Vector, Vector]:
+        """Return each task's level and scale, and the targets in those terms."""
+        check_choice(self.scale_tasks, "scale_tasks", ("auto", True, False))
+        keeps_units = (
+            tasks.count == 1
+            or not self._chooses_strength
+            or (self._loss.has_width and self.epsilon != "auto")
+            or not isinstance(self.task_matrix, str | None)
+        )
+        if not self.scale_tasks or (self.scale_tasks == "auto" and keeps_units):
+            return np.zeros(tasks.count), np.ones(tasks.count), y
+        check_magnitude(y, "y", LARGEST)
+        # An outlier that the loss resists must not set the scale of its task.
+        typical = y if self._loss.squared else winsorized(y, weights, tasks)
+        levels, scales = moments(typical, weights, tasks, self.fit_intercept)
+        scales[weights @ tasks == 0] = 1.0
+        return levels, scales, ratio(y - tasks @ levels, tasks @ scales)
 
     def _couplings(self, count: int) -> list[Coupling]:
         """Return the task matrices to choose from."""
@@ -298,6 +336,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         free: FreeTerms,
         solution: Solution,
         cells: Cells,
+        levels: Vector,
     ) -> None:
         penalised = matrix_of(solution.point)
         basis, self.singular_values_, _ = principal_parts(penalised)
@@ -305,7 +344,8 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         self.subspace_ = coordinates.functions(basis)
         W, offsets = free.split(solution.point.offsets)
         W += penalised if coupling.factor is None else penalised @ coupling.factor.T
-        self.function_ = function = coordinates.functions(W)
+        self.function_ = function = coordinates.functions(W * self.task_scales_)
+        offsets = levels + offsets * self.task_scales_
         seen = np.bincount(cells.columns, minlength=W.shape[1]) > 0
         self._offsets = np.where(seen, offsets, offsets[seen].mean())
         intercepts = self._offsets
@@ -324,6 +364,7 @@ def _disparity(features: Vector) -> float:
 def _targets(y: Any) -> Vector:
     if y is None:
         raise ValueError("This requires y to be passed, but the target y is None.")
+    refuse_times(y, "y")
     return np.asarray(
         check_array(
             y,

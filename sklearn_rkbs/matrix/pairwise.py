@@ -9,6 +9,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_rkbs._checks import check_choice, check_matrix
+from sklearn_rkbs._columns import refuse_times
 from sklearn_rkbs._linalg.arrays import Indices, Vector, dense
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._solver import Solution, warn_if_short
@@ -163,6 +164,7 @@ class BanachPairwiseRegressor(CellRegressor):
             The predictions.
         """
         check_is_fitted(self)
+        refuse_times(X, "X")
         pairs = _index_pairs(validate_data(self, X, reset=False))
         rows, known_rows = self._locate(pairs[:, 0], "row")
         columns, known_columns = self._locate(pairs[:, 1], "column")
@@ -191,6 +193,8 @@ class BanachPairwiseRegressor(CellRegressor):
 
     def _fit(self, *arguments: Any) -> Solution:
         X, y, sample_weight = arguments
+        refuse_times(X, "X")
+        refuse_times(y, "y")
         X, y = validate_data(self, X, y)
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         pairs, weights = _index_pairs(X), check_weights(sample_weight, len(y))

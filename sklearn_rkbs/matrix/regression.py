@@ -14,6 +14,7 @@ from sklearn_rkbs._solver import ConflictError, Iterate, Solution, start_from
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.matrix.base import LARGEST, MatrixEstimator
+from sklearn_rkbs.matrix.scales import winsorized
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
 from sklearn_rkbs.matrix.spectrum import SpectralSpace
 from sklearn_rkbs.matrix.validation import MatrixTask, held_out_folds, validate
@@ -22,6 +23,8 @@ from sklearn_rkbs.regularizers import as_regularizer
 # epsilon="auto" in median absolute errors. Under Gaussian noise these are 1.35 and
 # 0.34 standard deviations.
 _WIDTHS = {"huber": 2.0, "epsilon_insensitive": 0.5}
+# More repeats than this would be dealt to the folds no more evenly.
+_MOST_REPEATS = 10**9
 
 
 class Cells:
@@ -33,10 +36,23 @@ class Cells:
         check_magnitude(y[weights > 0], "y", LARGEST)
         merged = TrainingRows.merge(np.c_[rows, columns], y[:, None], weights)
         self.merged = merged.pooled() if pooled else merged
+        #: Validation needs a cell's different targets apart. Each has its place here.
+        self.distinct = merged
+        self.places = merged.inputs if pooled else np.arange(len(merged.inputs))
         self.rows, self.columns = np.ascontiguousarray(self.merged.X.T)
         self.y, self.weights = self.merged.y[:, 0], self.merged.weights
         #: For each given observation, its weighted distance from its cell's target.
         self.deviations = weights * (y - self.y[self.merged.positions])
+
+    def replicates(self) -> Indices:
+        """Return the units of weight of each observation whose cell has other targets.
+
+        Held out whole, such a cell would never show how well it predicts its own
+        repeats. Equal targets alone may be mere copies of a row, and count 0.
+        """
+        cells, counts = self.distinct.inputs, self.distinct.weights.round()
+        conflicts = np.bincount(cells)[cells] > 1
+        return np.asarray(conflicts * np.clip(counts, 1, _MOST_REPEATS), np.intp)
 
     def dual_coefficients(self, point: Iterate) -> Vector:
         """Return c for each given observation."""
@@ -91,22 +107,37 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         A design starts with the intercepts, if any. Validation holds out whole units.
         ``names`` has the row of X that each given observation came from.
         """
+        places, weights = cells.places, cells.distinct.weights
+        typical, groups = cells.distinct.y[:, 0], intercepts[places]
+        if not self._loss.squared:  # An outlier would rule the held-out losses.
+            typical = winsorized(typical, weights, groups)
         # Centred targets keep the certificate's digits under a large offset.
         first = np.zeros(intercepts.count)
-        first[intercepts.groups] = cells.y * self.fit_intercept
-        y = cells.y - intercepts @ first
+        first[groups.groups] = typical * self.fit_intercept
+        y, typical = cells.y - intercepts @ first, typical - groups @ first
         tasks = [
             MatrixTask(s, y, cells.weights, B, LossChoice().bind) for s, B in models
         ]
-        folds = held_out_folds(units, intercepts.groups, self.random_state)
-        self.epsilon_ = self._width(tasks[-1], folds, disparity)
+        trials = [
+            replace(task.restrict(places), targets=typical, weights=weights)
+            for task in tasks
+        ]
+        folds = held_out_folds(
+            units[places], groups.groups, self.random_state, cells.replicates()
+        )
+        self.epsilon_ = self._width(trials[-1], folds, disparity)
         loss = partial(self._loss.bind, epsilon=self.epsilon_)
         tasks = [replace(task, loss=loss) for task in tasks]
         chosen, strength, start = 0, 1.0, self._resumed(tasks[0])
         if self._chooses_strength:
-            results = [validate(task, folds, disparity) for task in tasks]
+            results = [
+                validate(replace(trial, loss=loss), folds, disparity)
+                for trial in trials
+            ]
             chosen = int(np.argmin([result.score for result in results]))
             strength, start = results[chosen].strength, results[chosen].start
+            if start is not None and not np.array_equal(y, typical):
+                start = tasks[chosen].extend(start, places)
         if self.alpha == 0 and cells.deviations.any():
             raise cells.conflict(cells.merged.positions[cells.deviations != 0], names)
         try:
@@ -122,7 +153,7 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         return chosen, replace(solution, objective=objective, point=point)
 
     def _width(
-        self, squared: MatrixTask, folds: list[Array], disparity: float
+        self, squared: MatrixTask, folds: list[Vector], disparity: float
     ) -> float:
         if not self._loss.has_width or self.epsilon != "auto":
             return float(self.epsilon) if self._loss.has_width else 0.0

@@ -106,18 +106,26 @@ def _scatter(points: Array, weights: Array, indices: Indices) -> Array:
     return out
 
 
+def representative_rows(rows: TrainingRows) -> Indices:
+    """Return a row for each input: that of the class with the largest share there.
+
+    Another class at the same input is at distance 0 under every metric, so its
+    triplets could only pull the whole metric to 0.
+    """
+    labels = rows.y[:, 0].astype(np.intp)
+    shares = rows.weights / np.bincount(labels, rows.weights)[labels]
+    # Rounding makes equal shares tie exactly, whatever unit the weights have.
+    order = np.lexsort((-shares.astype(np.float32), rows.inputs))
+    kept = order[np.diff(rows.inputs[order], prepend=-1) > 0]
+    # Where the inputs say nothing of the classes, one of them wins everywhere.
+    return kept if np.ptp(labels[kept]) else np.arange(len(labels))
+
+
 def choose_anchors(labels: Indices, random_state: Any) -> Indices:
     """Return the rows that get triplets."""
     sizes = np.bincount(labels)
-    if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
-        raise ValueError(
-            "Learning from labels needs two classes, and two distinct rows in some "
-            f"class, got {np.count_nonzero(sizes)} class(es) of up to {sizes.max()}."
-        )
-    rows = check_random_state(random_state).permutation(
-        np.flatnonzero(sizes[labels] > 1)
-    )
-    return np.sort(rows[:_MOST_ANCHORS])
+    rows = np.flatnonzero(sizes[labels] >= min(2, sizes.max()))
+    return np.sort(check_random_state(random_state).permutation(rows)[:_MOST_ANCHORS])
 
 
 def accumulated(found: list[Indices]) -> tuple[Indices, Vector, Indices]:
@@ -133,9 +141,11 @@ def nearest_triplets(
 ) -> Indices:
     """Return rows (anchor, its k-th nearest of its class, its k-th nearest outside).
 
-    k runs up to ``count``, or as far as there are such points.
+    k runs up to ``count``, or as far as there are such points. An anchor that is
+    alone in its class is its own neighbour.
     """
     lengths, found = np.einsum("ij,ij->i", points, points), []
+    alone = np.bincount(labels)[labels] == 1
     doubled = np.ascontiguousarray(-2 * points.T)
     for span in spans(len(anchors), max(block_entries(points) // len(points), 16)):
         rows = anchors[span]
@@ -148,7 +158,7 @@ def nearest_triplets(
         same = labels[rows, None] == labels
         np.copyto(own, others, where=same)
         np.copyto(others, np.inf, where=same)
-        own[np.arange(len(rows)), rows] = np.inf
+        own[np.arange(len(rows)), rows] = np.where(alone[rows], 0, np.inf)
         for _ in range(count):
             found.append(np.column_stack([rows, _pop(own), _pop(others)]))
     triplets = np.concatenate(found)

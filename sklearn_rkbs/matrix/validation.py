@@ -20,6 +20,7 @@ from sklearn_rkbs.losses import Loss
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace
 from sklearn_rkbs.regularizers import Power
 
+_FOLDS = 5
 _STEP = 3.0
 _RANGE = 1e-10
 _OPTIONS = Options(tol=3e-3, max_iter=30)
@@ -48,15 +49,20 @@ class MatrixTask:
         columns = self.targets[kept], self.weights[kept], self.design[kept]
         return MatrixTask(space, *columns, self.loss)
 
+    def part(self, shares: Vector) -> "MatrixTask":
+        """Return the task on a share of each observation's weight."""
+        shared = replace(self, weights=self.weights * shares)
+        return shared.restrict(np.flatnonzero(shares))
+
     def predict(self, point: Iterate) -> Vector:
         """Return the predictions of a point, which may come from other observations."""
         values = self.space.observations.read(matrix_of(point))
         return np.asarray(values + self.design @ point.offsets)
 
     def extend(self, point: Iterate, kept: Indices) -> Iterate:
-        """Return a start from a point that was found on some of the observations."""
-        a, space = np.zeros(len(self.targets)), point.element.loosened()
-        a[kept] = point.a
+        """Return a start from a point that was found on the observations kept."""
+        a = np.bincount(kept, point.a, len(self.targets)).astype(np.float64)
+        space = point.element.loosened()
         assert isinstance(space, MatrixSpace)
         space = replace(space, observations=self.space.observations)
         problem = replace(self, space=space).problem()
@@ -69,19 +75,25 @@ def matrix_of(point: Iterate) -> Vector:
     return point.factor * point.element.matrix
 
 
-def held_out_folds(units: Indices, groups: Indices, random_state: Any) -> list[Array]:
-    """Return masks of observations to hold out.
+def held_out_folds(
+    units: Indices, groups: Indices, random_state: Any, repeats: Indices | None = None
+) -> list[Vector]:
+    """Return for each fold the share of each observation's weight that it holds out.
 
-    Observations of one unit stay together. A group has an intercept of its own, so it
-    is never held out whole.
+    Observations of one unit stay together, unless they have ``repeats``: that many
+    equal parts are dealt out one by one. A group has an intercept of its own, so it is
+    never held out whole.
     """
-    units = np.unique(units, return_inverse=True)[1]
-    folds = check_random_state(random_state).permutation(units.max() + 1)[units] % 5
-    masks = []
-    for fold in range(1 if len(units) >= _MANY else 5):
-        remaining = np.bincount(groups, folds != fold)
-        masks.append((folds == fold) & (remaining[groups] > 0))
-    return [mask for mask in masks if mask.any()]
+    rng, units = check_random_state(random_state), np.unique_inverse(units)[1]
+    folds = rng.permutation(units.max() + 1)[units] % _FOLDS
+    left = np.zeros_like(units) if repeats is None else repeats
+    dealt, shares = left > 0, []
+    totals = left = left[dealt]
+    for fold in range(1 if len(units) >= _MANY else _FOLDS):
+        share, drawn = 1.0 * (folds == fold), rng.binomial(left, 1 / (_FOLDS - fold))
+        share[dealt], left = drawn / totals, left - drawn
+        shares.append(share * (np.bincount(groups, 1 - share)[groups] > 0))
+    return [share for share in shares if share.any()]
 
 
 class Validated(NamedTuple):
@@ -93,7 +105,9 @@ class Validated(NamedTuple):
     errors: Vector
 
 
-def validate(task: MatrixTask, folds: list[Array], disparity: float = 1.0) -> Validated:
+def validate(
+    task: MatrixTask, folds: list[Vector], disparity: float = 1.0
+) -> Validated:
     """Return the strength of least held-out loss.
 
     ``disparity`` is the ratio of the largest input's variance to the smallest's.
@@ -118,7 +132,7 @@ def validate(task: MatrixTask, folds: list[Array], disparity: float = 1.0) -> Va
         if worse >= patience:
             break
     assert best.start is not None
-    return best._replace(start=task.extend(best.start, np.flatnonzero(~folds[0])))
+    return best._replace(start=task.extend(best.start, np.flatnonzero(folds[0] < 1)))
 
 
 def _walk(folds: list["_Fold"], first: float, disparity: float) -> Iterator[Validated]:
@@ -147,9 +161,9 @@ def _walk(folds: list["_Fold"], first: float, disparity: float) -> Iterator[Vali
 class _Fold:
     """Warm-started fits that leave some observations out."""
 
-    def __init__(self, task: MatrixTask, held_out: Array) -> None:
-        self.problem = task.restrict(np.flatnonzero(~held_out)).problem()
-        self.rest = task.restrict(np.flatnonzero(held_out))
+    def __init__(self, task: MatrixTask, held_out: Vector) -> None:
+        self.problem = task.part(1 - held_out).problem()
+        self.rest = task.part(held_out)
         self.point: Iterate | None = None
         self.errors, self.stalled = np.zeros(0), False
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._columns import refuse_times
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._solver.interpolation import Penalty
 from sklearn_rkbs.functionals import Functionals, as_groups
@@ -164,6 +165,7 @@ def joined(values: Any, sizes: list[int], name: str) -> Array:
             raise ValueError(f"{name} has groups of sizes {given}, expected {sizes}.")
         values = np.concatenate([np.ravel(part) for part in values])
     values = np.atleast_1d(values)
+    refuse_times(values, name)
     if values.shape not in ((sum(sizes),), (sum(sizes), 1)):
         raise ValueError(
             f"{name} has shape {values.shape}, but there are {sum(sizes)} observations."
