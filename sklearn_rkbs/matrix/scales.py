@@ -60,7 +60,10 @@ def _column_deviations(X: Array, weights: Vector) -> Vector:
 def _medians(values: Vector, weights: Vector, groups: Indices, count: int) -> Vector:
     """Return each group's lower weighted median; 0 for a group without weight."""
     kept = np.flatnonzero(weights > 0)
-    order = kept[np.lexsort((values[kept], groups[kept]))]
+    # Faster than lexsort: only the second sort is stable, and its keys are short.
+    order = kept[np.argsort(values[kept])]
+    keys = groups[order].astype(np.min_scalar_type(count))
+    order = order[np.argsort(keys, kind="stable")]
     groups, weights = groups[order], weights[order]
     totals = np.bincount(groups, weights, count)
     present = np.flatnonzero(totals)
