@@ -33,7 +33,7 @@ _CLASSES = {
         "Sinc",
     ],
     "measures.landmarks": ["Landmarks"],
-    "measures.learned.warp": ["Warp"],
+    "measures.learned.warp": ["Clip", "Warp"],
     "regularizers": ["Ivanov", "Power"],
     "spaces.expansions": ["FeatureExpansion", "KernelExpansion", "LandmarkExpansion"],
 }
@@ -91,5 +91,9 @@ def _from_version_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         if parameter.default is not parameter.empty
     }
     if "class_weight_" in state:  # A fitted classifier.
-        added |= {"loss_": state["loss"], "probA_": np.zeros(0), "probB_": np.zeros(0)}
+        added |= {"probA_": np.zeros(0), "probB_": np.zeros(0)}
+    if "support_" in state:  # That, or a fitted BanachRegressor.
+        added["loss_"] = state["loss"]
+    if "task_matrix_" in state:  # A fitted multi-task regressor.
+        added["task_scales_"] = np.ones(len(state["_offsets"]))
     return added | state

@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_rkbs._linalg.arrays import Array, Vector, dense, take
 from sklearn_rkbs.measures.derivatives import central_difference
-from sklearn_rkbs.measures.learned.warp import Warp, locate
+from sklearn_rkbs.measures.learned.warp import Clip, Warp, locate
 
 
 def difference_steps(X: Vector) -> Vector:
@@ -25,6 +25,8 @@ def push_forward(warp: Any, X: Vector, U: Vector | None) -> tuple[Vector, Any]:
     if isinstance(warp, Warp):
         moved = curve_slopes(warp, X) * U[:, None, warp.columns]
         return warp.transform(X), moved.reshape(len(X), -1)
+    if isinstance(warp, Clip):
+        return warp.transform(X), U * _inside(warp, X)
     moved = central_difference(warp.transform, X, U, difference_steps(X))
     return warp.transform(X), moved
 
@@ -35,11 +37,18 @@ def pull_back(warp: Any, X: Array, gradient: Vector) -> Vector:
         return gradient
     if isinstance(warp, Warp):
         return along_curves(warp, gradient, curve_slopes(warp, X))
+    if isinstance(warp, Clip):
+        return gradient * _inside(warp, X)[:, None]
     slopes = [
         np.vecdot(gradient, push_forward(warp, dense(X), axis[None])[1][:, None])
         for axis in np.eye(X.shape[1])
     ]
     return np.stack(slopes, axis=2)
+
+
+def _inside(clip: Clip, X: Array) -> Vector:
+    X = dense(X)
+    return (clip.low <= X) & (clip.high >= X)
 
 
 def curve_slopes(warp: Warp, X: Array) -> Vector:

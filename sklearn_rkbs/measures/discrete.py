@@ -14,6 +14,7 @@ from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, dense, like, tak
 from sklearn_rkbs._linalg.elementwise import waves
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.waves import WaveMatrix
+from sklearn_rkbs._user_code import guarded
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 
@@ -199,6 +200,6 @@ class Bands(DiscreteMeasure):
     ) -> list[tuple[Kernel, Array]]:
         """Return each band's kernel, or those of ``bands``, with X as it reads it."""
         if self.warp is not None:
-            X = self.warp.transform(X)
+            X = guarded(self.warp).transform(X)
         chosen = self.kernels if bands is None else [self.kernels[k] for k in bands]
         return [(kernel, kernel.embed(X)) for kernel in map(as_kernel, chosen)]

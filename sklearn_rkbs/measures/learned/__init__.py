@@ -2,6 +2,6 @@
 
 from sklearn_rkbs.measures.learned.evidence import fit_evidence
 from sklearn_rkbs.measures.learned.measure import LearnedMeasure
-from sklearn_rkbs.measures.learned.warp import Warp
+from sklearn_rkbs.measures.learned.warp import Clip, Warp
 
-__all__ = ["LearnedMeasure", "Warp", "fit_evidence"]
+__all__ = ["Clip", "LearnedMeasure", "Warp", "fit_evidence"]

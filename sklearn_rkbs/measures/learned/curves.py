@@ -14,6 +14,8 @@ _SEGMENTS = 17
 _QUANTILES = (1 - np.cos(np.linspace(0, np.pi, _SEGMENTS + 1)[1:-1])) / 2
 # Densities count up to this logarithm above and below the usual one of their column.
 _CROWDING = 5.0
+# New rows often lie a little beyond the old ones: by this share of the end segment.
+_MARGIN = 0.5
 
 
 def spread(commonest_share: Vector) -> Vector:
@@ -54,6 +56,17 @@ class Segments:
         crowding = np.log(np.maximum(density * np.median(widths), 1e-300))
         self.crowding[j, used] = crowding - np.median(crowding)
         self.commonest[j] = min(masses.max(), 1 - 1e-12)
+
+    def outer_starts(self) -> Vector:
+        """Return the starts with one more segment at each end, for values far out."""
+        columns, count = np.arange(len(self.starts)), (self.widths > 0).sum(axis=1)
+        starts = np.pad(self.starts, [(0, 0), (1, 1)], constant_values=np.inf)
+        starts[:, :2] = self.starts[:, :1] - _MARGIN * self.widths[:, :1]
+        last = columns, count - 1
+        starts[columns, count + 1] = (
+            self.starts[last] + (1 + _MARGIN) * self.widths[last]
+        )
+        return starts
 
     def levels(self, slopes: Vector) -> Vector:
         """Return the value at each segment's start of curves that begin at 0."""
@@ -102,11 +115,22 @@ class Line:
         values -= values.mean(axis=0)
         return values, lambda gradient: self._backward(gradient, rows, slopes)
 
-    def tables(self) -> tuple[Vector, Vector]:
-        """Return the levels and slopes of the curves, centred on all the rows."""
+    def tables(self, trends: Vector | bool = False) -> tuple[Vector, Vector]:
+        """Return the centred levels and the slopes at ``segments.outer_starts``.
+
+        Beyond the data a curve levels off, except at the ends that ``trends`` marks.
+        """
         segments, slopes = self.segments, self.slopes()
         means = segments.shares @ segments.evaluate(slopes, slice(None))
-        return segments.levels(slopes) - means[:, None], slopes
+        starts = segments.outer_starts()
+        used = np.isfinite(starts)
+        cells, offsets = locate(np.where(used, starts, 0).T, segments.starts)
+        levels = segments.levels(slopes).take(cells) + slopes.take(cells) * offsets
+        outer = np.pad(slopes, [(0, 0), (1, 1)])
+        columns, last = np.arange(len(slopes)), used.sum(axis=1) - 1
+        ends = np.column_stack([slopes[:, 0], outer[columns, last - 1]]) * trends
+        outer[:, 0], outer[columns, last] = ends.T
+        return (levels - means).T * used, outer * used
 
     def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
         """A line has nothing to learn."""

@@ -23,11 +23,13 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
     The loss is on the scale of a negative log likelihood summed over the rows.
     """
     y, diagonal = targets.values, inverse.diagonal()[:, None]
-    if not targets.classes:
-        y = _without_outliers(inverse, y)
-    errors = inverse @ y / diagonal
     shares = targets.weights / targets.weights.sum()
-    slopes = (_class_slopes if targets.classes else _huber_slopes)(errors, y, shares)
+    if targets.classes:
+        errors = inverse @ y / diagonal
+        slopes = _class_slopes(errors, y, shares)
+    else:
+        errors = inverse @ _without_outliers(inverse, y, targets.majority) / diagonal
+        slopes = _huber_slopes(errors, _typical(errors, targets.majority), shares)
     return error_gradient(inverse, errors, slopes * (len(y) * shares[:, None]))
 
 
@@ -52,27 +54,32 @@ def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:
     return gradient
 
 
-def _typical(errors: Vector) -> Vector:
-    """Return the size that four fifths of the errors in each column stay under."""
-    rank = 4 * len(errors) // 5
-    return np.partition(np.abs(errors), rank, axis=0)[rank] + 1e-6
+def _typical(errors: Vector, majority: Vector) -> Vector:
+    """Return the size that four fifths of each column's errors stay under.
+
+    Those at a value that most rows have do not count, unless there are no others.
+    """
+    skipped = majority & ~majority.all(axis=0)
+    ranks = 4 * (~skipped).sum(axis=0) // 5
+    sizes = np.sort(np.where(skipped, np.inf, np.abs(errors)), axis=0)
+    return sizes[ranks, np.arange(len(ranks))] + 1e-6
 
 
-def _without_outliers(inverse: Vector, y: Vector) -> Vector:
+def _without_outliers(inverse: Vector, y: Vector, majority: Vector) -> Vector:
     """Move wild targets towards what the other rows predict for them."""
     diagonal = inverse.diagonal()[:, None]
     cleaned = y
     for _ in range(3):
         errors = inverse @ cleaned / diagonal + (y - cleaned)
-        bound = _OUTLIER * _typical(errors)
+        bound = _OUTLIER * _typical(errors, majority)
         cleaned = y - errors + np.clip(errors, -bound, bound)
     return cleaned
 
 
-def _huber_slopes(errors: Vector, y: Vector, shares: Vector) -> Vector:
+def _huber_slopes(errors: Vector, typical: Vector, shares: Vector) -> Vector:
     """Return the derivative of a smooth Huber loss whose scale follows the errors."""
-    slopes = errors / np.sqrt(1 + (errors / (1.5 * _typical(errors))) ** 2)
-    return slopes / (shares @ (slopes * errors) + 1e-10) / y.shape[1]
+    slopes = errors / np.sqrt(1 + (errors / (1.5 * typical)) ** 2)
+    return slopes / (shares @ (slopes * errors) + 1e-10) / errors.shape[1]
 
 
 def _class_slopes(errors: Vector, y: Vector, shares: Vector) -> Vector:

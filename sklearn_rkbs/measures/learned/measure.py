@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._checks import generator
+from sklearn_rkbs._columns import validate_columns
 from sklearn_rkbs._linalg.arrays import Array, Vector, dense
 from sklearn_rkbs._linalg.blocks import block_threads
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
@@ -17,6 +17,7 @@ from sklearn_rkbs.measures.kernels import Gaussian
 from sklearn_rkbs.measures.learned.evidence import fit_evidence
 from sklearn_rkbs.measures.learned.mixture import Mixture
 from sklearn_rkbs.measures.learned.sample import Targets, draw_rows, varying
+from sklearn_rkbs.measures.learned.trends import supported_trends
 from sklearn_rkbs.measures.learned.wide import wide_bands
 
 #: Input with more columns than this is wide.
@@ -79,7 +80,7 @@ class LearnedMeasure(BaseEstimator):
         -------
         self : LearnedMeasure
         """
-        inputs, targets = validate_data(
+        inputs, targets = validate_columns(
             self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True
         )
         targets = np.asarray(targets, dtype=np.float64).reshape(len(targets), -1)
@@ -131,15 +132,16 @@ def _narrow(
     _, noise = fit_evidence(
         [gram], targets.values, targets.weights, noise=noise, steps=2
     )
-    return bands, noise
+    trends = supported_trends(bands, X[rows], targets, gram, noise)
+    return mixture.finished(trends)[0], noise
 
 
 def _wide(
     X: Array, y: Vector, weights: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
-    kernels = wide_bands(X, weights).kernels
+    bands = wide_bands(X, weights)
     rows = draw_rows(y, weights, _EVIDENCE_ROWS, rng)
     X, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
-    grams = [kernel(X, X) for kernel in kernels]
+    grams = [kernel(X, X) for kernel in bands.kernels]
     masses, noise = fit_evidence(grams, targets.values, targets.weights)
-    return Bands(kernels, masses), noise
+    return Bands(bands.kernels, masses, bands.warp), noise

@@ -110,8 +110,8 @@ class Mixture:
     def __init__(self, X: Vector, targets: Targets) -> None:
         self.n_features, self.columns, self.targets = X.shape[1], varying(X), targets
         self.segments = Segments(X[:, self.columns], targets.weights)
-        self.curves = [Curve(self.segments), Curve(self.segments), Line(self.segments)]
-        rough, smooth, line = self.curves
+        rough, smooth = Curve(self.segments), Curve(self.segments)
+        line = Line(self.segments)
         width = len(self.columns)
         self.relevance = relevance = Parameter((width,), 0.15, stiffness=4, reach=0.3)
         # These scales put two rows at a distance of about 1.
@@ -128,7 +128,7 @@ class Mixture:
         ]
         self.log_noise = Parameter((1,), 0.22)
         self.parameters = [relevance, self.log_noise]
-        self.parameters += [p for curve in self.curves for p in curve.parameters]
+        self.parameters += rough.parameters + smooth.parameters
         self.parameters += [p for band in self.bands for p in band.parameters]
 
     def learn(self, rng: np.random.Generator) -> None:
@@ -161,17 +161,23 @@ class Mixture:
         for by_input in map_blocks(lambda backward: backward(outer), backwards):
             self.relevance.gradient += by_input
 
-    def finished(self) -> tuple[Bands, float]:
-        """Return the bands, which work on raw inputs, and their noise."""
-        levels, slopes = zip(*(curve.tables() for curve in self.curves), strict=True)
+    def finished(self, trends: Vector | bool = False) -> tuple[Bands, float]:
+        """Return the bands, which work on raw inputs, and their noise.
+
+        Beyond the data only the linear band goes on, at the ends that ``trends`` marks.
+        """
+        tables = [
+            band.curve.tables(band.kernel is Linear and trends) for band in self.bands
+        ]
+        levels, slopes = zip(*tables, strict=True)
         warp = Warp(
             self.n_features,
             self.columns,
-            self.segments.starts,
+            self.segments.outer_starts(),
             np.array(levels),
             np.array(slopes),
         )
-        kernels = [band.finished(self.curves.index(band.curve)) for band in self.bands]
+        kernels = [band.finished(place) for place, band in enumerate(self.bands)]
         weights = np.array([band.weight() for band in self.bands])
         noise = np.exp(self.log_noise.value[0]) / weights.sum() + NOISE_RANGE[0]
         return Bands(kernels, weights / weights.sum(), warp), float(noise)

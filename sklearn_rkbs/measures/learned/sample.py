@@ -20,6 +20,8 @@ class Targets:
     values: Vector
     weights: Vector
     classes: bool
+    #: Which entries have the value of most of their column.
+    majority: Vector
 
     @classmethod
     def of(cls, y: Vector, weights: Vector) -> "Targets":
@@ -27,20 +29,35 @@ class Targets:
         y = y[:, varying(y)]
         weights = np.maximum(weights / weights.mean(), 1e-12)
         if (indicators := _indicators(y)) is not None:
-            return cls(indicators.astype(np.float64), weights, True)
+            return cls(indicators.astype(np.float64), weights, True, y[:, :0] > 0)
+        majority = np.zeros(y.shape, bool)
+        for column, marks in zip(y.T, majority.T, strict=True):
+            marks[:] = at_majority(column, weights)
         y = (y - y[0]) / np.ptp(y, axis=0)
         y -= weights @ y / len(y)
-        return cls(y / np.sqrt(weights @ y**2 / len(y)), weights, False)
+        return cls(y / np.sqrt(weights @ y**2 / len(y)), weights, False, majority)
 
     def take(self, rows: Indices) -> "Targets":
         """Return the targets of the given rows."""
-        return Targets(self.values[rows], self.weights[rows], self.classes)
+        return Targets(
+            self.values[rows], self.weights[rows], self.classes, self.majority[rows]
+        )
 
 
 def varying(X: Vector) -> Indices:
     """Return the columns that differ by more than rounding."""
     low, high = X.min(axis=0), X.max(axis=0)
     return np.flatnonzero(high - low > 1e-14 * np.maximum(high, -low))
+
+
+def at_majority(column: Vector, weights: Vector) -> Vector:
+    """Mark the rows that have the value of most of the weight, such as a zero claim.
+
+    The others are then the signal, however few they are, and not outliers.
+    """
+    _, values = np.unique(column, return_inverse=True)
+    shares = np.bincount(values, weights) / weights.sum()
+    return (shares[values] > 0.5 + 1e-9) & (len(shares) > 1)
 
 
 def _indicators(y: Vector) -> Array | None:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._linalg.arrays import Array, dense, like, namespace, take
+from sklearn_rkbs._linalg.arrays import Array, Vector, dense, like, namespace, take
 
 
 def locate(X: Array, starts: Array) -> tuple[Array, Array]:
@@ -62,11 +63,7 @@ class Warp(BaseEstimator):
 
     def transform(self, X: Array) -> Array:
         """Return the curves side by side, shape (n_samples, n_curves * n_columns)."""
-        if X.shape[1] != self.n_features:
-            raise ValueError(
-                f"The measure was learned on {self.n_features} features, but X has "
-                f"{X.shape[1]}."
-            )
+        _check_width(X, self.n_features)
         X = dense(take(X, np.asarray(self.columns), axis=1))
         cells, offsets = locate(X, like(self.starts, X))
         curves = [
@@ -77,3 +74,44 @@ class Warp(BaseEstimator):
             )
         ]
         return namespace(X).concat(curves, axis=1)
+
+
+class Clip(BaseEstimator):
+    """Holds each input within bounds. Sparse input stays sparse.
+
+    Parameters
+    ----------
+    low, high : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.measures.learned import Clip
+    >>> Clip(np.zeros(2), np.ones(2)).transform(np.array([[0.5, 99.0]]))
+    array([[0.5, 1. ]])
+    """
+
+    def __init__(self, low: Vector, high: Vector) -> None:
+        self.low = low
+        self.high = high
+
+    def transform(self, X: Array) -> Array:
+        """Return the clipped inputs."""
+        _check_width(X, len(self.low))
+        if not sparse.issparse(X):
+            xp = namespace(X)
+            return xp.minimum(xp.maximum(X, like(self.low, X)), like(self.high, X))
+        X, zeros = sparse.csr_array(X, copy=True), np.clip(0, self.low, self.high)
+        X.data = np.clip(X.data, self.low[X.indices], self.high[X.indices])
+        if not zeros.any():
+            return X
+        X.data -= zeros[X.indices]
+        ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+        return X + ones @ sparse.csr_array(zeros[None])
+
+
+def _check_width(X: Array, n_features: int) -> None:
+    if X.shape[1] != n_features:
+        raise ValueError(
+            f"The measure was learned on {n_features} features, but X has {X.shape[1]}."
+        )

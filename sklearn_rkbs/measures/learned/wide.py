@@ -4,11 +4,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from sklearn_rkbs._linalg.arrays import Array, Vector
+from sklearn_rkbs._linalg.arrays import Array, Vector, dense
 from sklearn_rkbs._linalg.blocks import spans
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Linear
 from sklearn_rkbs.measures.learned.curves import spread
+from sklearn_rkbs.measures.learned.warp import Clip
 
 
 def wide_bands(X: Array, weights: Vector) -> Bands:
@@ -25,7 +26,9 @@ def wide_bands(X: Array, weights: Vector) -> Bands:
         Gaussian(scales, center),
         Gaussian(np.sqrt(3) * scales, center),
     ]
-    return Bands(kernels, np.full(3, 1 / 3))
+    low, high = (np.ravel(dense(end)) for end in (X.min(axis=0), X.max(axis=0)))
+    # One input among so many matters little, until it is far beyond its range.
+    return Bands(kernels, np.full(3, 1 / 3), Clip(2.0 * low - high, 2.0 * high - low))
 
 
 def _moments(X: Array, shares: Vector) -> tuple[Vector, Vector, Vector]:
