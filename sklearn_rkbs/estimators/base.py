@@ -28,6 +28,7 @@ from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import ConflictError, Options, warn_if_short
 from sklearn_rkbs.estimators.analysis import AnalysisMixin, as_sparse
 from sklearn_rkbs.estimators.auto.automatic import Automatic, learn_measure
+from sklearn_rkbs.estimators.auto.repeats import split_repeats
 from sklearn_rkbs.estimators.inputs import (
     is_external,
     streamed,
@@ -153,6 +154,10 @@ class BanachEstimator(
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
         """Set ``function_`` and the attributes of the estimator that this replaces."""
 
+    def _loss_for(self, rows: TrainingRows) -> LossChoice:
+        """Return the loss for these rows."""
+        return self._loss_choice()
+
     def _sample_weights(self, rows: TrainingRows) -> Vector:
         """Return the rows' weights without class weights, which gamma ignores."""
         return rows.weights
@@ -226,10 +231,12 @@ class BanachEstimator(
         X, y, weights = self._encode(X, y, sample_weight)
         choice.check_size(X.shape[0])
         inputs = row_numbers(X) if self._is_precomputed() else streamed(canonical(X))
-        merged, loss = TrainingRows.merge(inputs, y, weights), self._loss_choice()
+        merged = TrainingRows.merge(inputs, y, weights)
+        loss = self._loss_for(merged)
         rows = merged.pooled() if loss.squared else merged
+        observations = split_repeats(merged, self._sample_weights(merged))
         learned = (
-            learn_measure(merged, loss, self.random_state)
+            learn_measure(observations, loss, self.random_state)
             if choice.name == "auto"
             else None
         )
@@ -244,7 +251,7 @@ class BanachEstimator(
         center = center_of(rows.X, rows.weights) if centred else None
         sample = Sample(choice.reduce(measure, rows.X, rows.weights), rows.X, center)
         automatic = Automatic(
-            merged, loss, measure, center, p, self.fit_intercept, learned
+            observations, loss, measure, center, p, self.fit_intercept, learned
         )
         tasks = self._tasks(rows, automatic)
         return Training(X, y, weights, rows, sample, tasks, p, automatic)

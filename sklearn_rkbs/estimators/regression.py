@@ -16,6 +16,7 @@ from sklearn_rkbs.estimators.docs import documented
 from sklearn_rkbs.estimators.inputs import is_external, owned
 from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice, Task
+from sklearn_rkbs.measures.learned.sample import at_majority
 from sklearn_rkbs.spaces.discrete.sample import Fit
 
 
@@ -207,11 +208,14 @@ class BanachRegressor(_Regression):
     ----------
     {alpha}
     {C}
-    loss : str, default="epsilon_insensitive"
+    loss : str, default="auto"
         L(e): ``"epsilon_insensitive"`` is max(abs(e) - epsilon, 0),
         ``"squared_error"`` e^2, ``"absolute_error"`` abs(e), ``"huber"`` e^2 up to
         epsilon and linear beyond, ``"quantile"`` max(quantile e, (quantile - 1) e),
-        and ``"power"`` abs(e)^power.
+        and ``"power"`` abs(e)^power. ``"auto"`` is ``SVR``'s epsilon-insensitive loss,
+        with one exception. Where most targets are equal, as most claims are zero, that
+        would predict their value; so the squared error takes its place if the kernel
+        is learned and neither ``C`` nor ``epsilon`` is given.
     epsilon : float or "auto", default="auto"
         The width of ``"epsilon_insensitive"`` and ``"huber"``, in the units of y.
         ``"auto"`` follows the noise in y.
@@ -229,6 +233,8 @@ class BanachRegressor(_Regression):
         The c_j of ``f(x) = sum_k eta_k sum_j c_j K_k(x, x_j)``.
     intercept_ : ndarray of shape (n_targets,)
         The intercept b.
+    loss_ : str
+        The loss that was used.
     epsilon_ : float or ndarray of shape (n_targets,)
         The width that was used; 0 for a loss that has none.
     n_support_ : ndarray of shape (1,)
@@ -252,7 +258,7 @@ class BanachRegressor(_Regression):
         alpha: Any = "auto",
         *,
         C: float | None = None,
-        loss: str = "epsilon_insensitive",
+        loss: str = "auto",
         epsilon: float | str = "auto",
         quantile: float = 0.5,
         power: float = 1.5,
@@ -302,10 +308,19 @@ class BanachRegressor(_Regression):
         self._loss_choice().check_regression()
 
     def _loss_choice(self) -> LossChoice:
-        return LossChoice(self.loss, self.epsilon, self.quantile, self.power)
+        name = "epsilon_insensitive" if self.loss == "auto" else self.loss
+        return LossChoice(name, self.epsilon, self.quantile, self.power)
+
+    def _loss_for(self, rows: TrainingRows) -> LossChoice:
+        ported = getattr(self, "C", None) is not None or not self._learns_kernel()
+        left_open = self.loss == self.epsilon == "auto" and not ported
+        if left_open and any(at_majority(y, rows.weights).any() for y in rows.y.T):
+            return LossChoice("squared_error")
+        return self._loss_choice()
 
     def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
         self._flat = len(fits) == 1
+        self.loss_ = training.automatic.loss.name
         self.epsilon_ = per_problem(training.automatic.epsilons)
         self.function_ = training.sample.expansion(fits)
         table = self._dual_table(training, fits)

@@ -7,12 +7,12 @@ times the ridge's strength smooths as much as the ridge does.
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs.estimators.auto.learning import (
     Learned,
@@ -27,6 +27,7 @@ from sklearn_rkbs.estimators.auto.pilot import (
     quantile,
     root_mean_square,
 )
+from sklearn_rkbs.estimators.auto.repeats import split_repeats
 from sklearn_rkbs.estimators.auto.subsample import (
     Subsample,
     choose_rows,
@@ -37,6 +38,7 @@ from sklearn_rkbs.estimators.rows import TrainingRows
 from sklearn_rkbs.estimators.tasks import LossChoice
 from sklearn_rkbs.measures.discrete import DiscreteMeasure, Inputs
 from sklearn_rkbs.measures.kernels import Kernel, Polynomial, Precomputed
+from sklearn_rkbs.measures.learned.sample import at_majority
 from sklearn_rkbs.spaces.discrete.sample import Sample
 
 __all__ = ["Automatic", "learn_measure"]
@@ -148,14 +150,16 @@ class Automatic:
     def _choose(self, column: int) -> _Choice:
         loss, (rows, origins) = self.loss, _single_target(self.rows, column)
         size = len(origins)
-        chosen = choose_rows(size, self._row_count(size), run=_RUN)
+        # Where most targets are equal, only the others show the signal and the noise.
+        telling = 1 - at_majority(rows.y[:, 0], rows.weights).mean()
+        chosen = choose_rows(size, self._row_count(size, telling), run=_RUN)
         trial = self._trial(rows, chosen, origins)
         y, scale = self._standardize(trial, rows.y[chosen])
         pilot = self._pilot(trial, y, size)
         noise = scale * max(pilot.noise, _LEAST_NOISE)
         automatic = _WIDTHS.get(loss.name, 0.0) * noise
         epsilon = automatic if loss.epsilon == "auto" else float(loss.epsilon)
-        strength = pilot.strength * _curvature(loss, noise, epsilon)
+        strength = pilot.strength * _curvature(loss, noise / telling**0.5, epsilon)
         if self._is_tail:
             bound = loss.bind(y[:, 0], trial.spectrum.weights)
             walk = Walk(trial.sample, self.p, self.fit_intercept, bound)
@@ -175,11 +179,11 @@ class Automatic:
         scale = root_mean_square(y, weights) or abs(center) or 1.0
         return y / scale, scale
 
-    def _row_count(self, size: int) -> int:
+    def _row_count(self, size: int, telling: float = 1.0) -> int:
         if self._walks:
             return _WALKED_ROWS
         fewest = _TAIL_ROWS if self._is_tail else _FEWEST_ROWS
-        return min(max(int(7 * size**0.5), fewest), _MOST_ROWS)
+        return min(int(max(7 * size**0.5, fewest) / telling), _MOST_ROWS)
 
     def _trial(
         self, rows: TrainingRows, chosen: Indices, origins: Indices | None = None
@@ -199,7 +203,7 @@ class Automatic:
     def _spectrum(self, sample: Sample, weights: Vector) -> Spectrum:
         limits = 1e-6, 1e3
         if self.loss.classifies:  # A strong ridge leaves the hinge only the majority.
-            limits = least_label_noise(len(self.rows.y)), 3.0
+            limits = least_label_noise(self.rows.y[:, 0]), 3.0
         has_units = isinstance(self.measure, Inputs) or any(
             isinstance(kernel, Polynomial) for kernel in self._kernels
         )
@@ -233,6 +237,7 @@ def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indic
     if rows.y.shape[1] == 1 or rows.inputs[-1] == origins[-1]:
         return replace(rows, y=y), origins
     merged = TrainingRows.merge(rows.inputs[:, None].astype(float), y, rows.weights)
+    merged = split_repeats(merged, merged.weights)
     return replace(merged, X=rows.X), np.searchsorted(rows.inputs, merged.inputs)
 
 

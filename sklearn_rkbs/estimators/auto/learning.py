@@ -40,7 +40,7 @@ def learn_measure(
     part = Subsample.of(rows, chosen, loss.classifies).moved_to_host()
     learned = _learn(part, random_state)
     if loss.classifies:  # The learned kernel has a variance of about 1.
-        least = least_label_noise(len(rows.y)) * part.unit
+        least = least_label_noise(rows.y[:, 0]) * part.unit
         return replace(learned, noise_=max(learned.noise_, least))
     if is_robust(loss) and (cleaned := _screen(part, learned.bands_)) is not None:
         return _learn(cleaned, random_state)
@@ -54,9 +54,11 @@ def is_robust(loss: LossChoice) -> bool:
     )
 
 
-def least_label_noise(size: int) -> float:
-    """Return the least ridge for labels: this many rows cannot prove them purer."""
-    return min(max(3 / size, 1e-3), 0.1)
+def least_label_noise(labels: Vector) -> float:
+    """Return the least ridge for labels: so few rows cannot prove them purer."""
+    # A few rows outside the largest class are easily set apart by chance.
+    others = max(len(labels) - np.bincount(labels.astype(np.intp)).max(), 1)
+    return float(min(max(75 / others**2, 3 / len(labels), 1e-3), 1))
 
 
 def _learn(part: Subsample, random_state: Any) -> Learned:

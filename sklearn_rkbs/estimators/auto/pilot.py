@@ -1,14 +1,15 @@
 """A ridge fit of a few rows, at the strength that its leave-one-out errors favour."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector, to_host
 from sklearn_rkbs._linalg.gram import BlockGram
+from sklearn_rkbs.measures.learned.sample import at_majority
 from sklearn_rkbs.spaces.discrete.sample import Sample
 
 _STEPS_A_DECADE = 3
@@ -133,7 +134,8 @@ class Spectrum:
         """Shrink the outlying errors, the more the farther out they are."""
         errors = y - predicted
         # The standard deviation of Gaussian errors, from the smallest 80%.
-        typical = quantile(np.abs(errors), self.weights, 0.8) / 1.2816
+        others = ~at_majority(y[:, 0], self.weights)
+        typical = quantile(np.abs(errors[others]), self.weights[others], 0.8) / 1.2816
         signal = root_mean_square(predicted - predicted.mean(), self.weights)
         limit = max(4 * typical, signal / 2, 1e-300)
         kept = (limit / np.maximum(np.abs(errors), limit)) ** 4

@@ -169,7 +169,7 @@ class BanachRegressorCV(BanachSearch, BanachRegressor):
         scoring: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
-        loss: str = "epsilon_insensitive",
+        loss: str = "auto",
         epsilon: float | str = "auto",
         quantile: float = 0.5,
         power: float = 1.5,
