@@ -4,12 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._user_code import OneAtATime

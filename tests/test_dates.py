@@ -20,6 +20,7 @@ from sklearn_rkbs import (
     BanachSVCCV,
 )
 from sklearn_rkbs._columns import as_numbers
+from sklearn_rkbs.functionals import Values
 from sklearn_rkbs.storage import stored_types
 
 HOURS = 30 * np.arange(40)
@@ -165,3 +166,9 @@ def test_a_stored_model_without_kinds_takes_only_numbers():
     assert_array_equal(model.predict(integers), expected)
     with pytest.raises(ValueError, match="did not record their unit"):
         model.predict(DATES[:, None])
+
+
+@pytest.mark.parametrize("times", [DATES, WAITS, FRAME])
+def test_function_spaces_refuse_times(times):
+    with pytest.raises(ValueError, match="X holds dates or durations"):
+        Values(times)

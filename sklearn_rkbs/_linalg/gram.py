@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Indices,

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import (
     Array,
     Indices,

@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Intercepts

@@ -5,11 +5,11 @@ Slopes are one-sided differences, which by convexity enclose the subgradients.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.losses.named import Loss
 

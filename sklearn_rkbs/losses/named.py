@@ -6,13 +6,13 @@ subgradient, so a_j > 0 asks for a larger z_j.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, xlogy
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 
 REGRESSION_LOSSES = (

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg.blocks import block_entries, spans
 

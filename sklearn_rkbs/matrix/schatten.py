@@ -1,9 +1,8 @@
 """Rectangular matrices under the Schatten p-norm: the p-norm of the singular values."""
 
-from functools import cached_property
-
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.matrix.observations import Observations
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace, outer_rows

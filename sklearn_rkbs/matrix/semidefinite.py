@@ -1,9 +1,8 @@
 """Positive semidefinite matrices under the Schatten p-norm."""
 
-from functools import cached_property
-
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.matrix.spectrum import SpectralElement, SpectralSpace
 

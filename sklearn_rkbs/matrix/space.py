@@ -3,10 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import Attempt, FeatureGram, Gram
 from sklearn_rkbs._linalg.rows import RowMatrix

@@ -9,12 +9,12 @@ exact zeros of p = 1. Moving the center to W is the proximal point method.
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace

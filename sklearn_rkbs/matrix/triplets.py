@@ -1,12 +1,12 @@
 """Observations of a metric: how much nearer a point is to one point than another."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg.blocks import block_entries, spans
 from sklearn_rkbs._linalg.compiled import compiled

@@ -11,11 +11,11 @@ which is smooth in A and concave in the one number t.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.matrix.space import MatrixElement, MatrixSpace, outer_rows
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._solver import ConflictError, Options, Problem, Solution, solve
 from sklearn_rkbs._solver.interpolation import Penalty, constrain

@@ -7,11 +7,11 @@ imaginary parts.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Array, Vector, dense
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import Element, Space

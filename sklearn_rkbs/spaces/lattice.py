@@ -8,11 +8,11 @@ they are complex.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import fft, special
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky

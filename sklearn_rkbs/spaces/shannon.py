@@ -1,10 +1,11 @@
 """Finite Shannon series under the L^p norm, and what the solver sees of them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Array, Vector
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.gram import FeatureGram, Gram

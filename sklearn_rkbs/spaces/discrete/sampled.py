@@ -1,10 +1,10 @@
 """The space L^p(w; H_k) at n observations, as the solver sees it."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._solver import Element, Groups, Space
