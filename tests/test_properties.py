@@ -1,4 +1,7 @@
-"""Whatever the data and the parameters, a fit is certified, warns or is refused."""
+"""Whatever the data and the parameters, a fit is certified or is refused.
+
+It may warn instead only where the manual says that float64 cannot certify it.
+"""
 
 import os
 import re
@@ -8,6 +11,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from models import assert_certified, takes_labels
+from scipy.spatial.distance import pdist
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_rkbs import (
@@ -20,12 +24,13 @@ from sklearn_rkbs import (
 )
 from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from sklearn_rkbs.measures import Matern
-from sklearn_rkbs.regularizers import Ivanov, Power
+from sklearn_rkbs.regularizers import Ivanov, Power, as_regularizer
 
 # Set RKBS_EXAMPLES to search further.
 EXAMPLES = int(os.environ.get("RKBS_EXAMPLES", "100"))
 REFUSALS = re.compile(
     "Cannot interpolate|alpha=0 means interpolation|2 classes must|needs two classes"
+    "|comes within epsilon"
 )
 
 
@@ -89,25 +94,61 @@ def posed(model, X, y):
     return X, y.argsort().argsort() * 3 // len(y) if takes_labels(model) else y
 
 
+def loss_of_a_constant(model, y, weights):
+    """Return the loss at f = 0, or a little more, and the size of the errors there."""
+    if takes_labels(model):
+        return 4 * weights.sum(), 1.0  # No loss is higher for an intercept in [-1, 1].
+    y = np.ma.masked_invalid(y.reshape(len(y), -1))
+    errors = abs(y - model.fit_intercept * np.ma.average(y, 0, weights)).filled(0)
+    loss = getattr(model, "loss", "squared_error")
+    power = {"squared_error": 2, "huber": 2, "power": 1.5}.get(loss, 1)
+    return np.sum(weights @ errors**power), errors[weights > 0].max()
+
+
+def kernel_diagonal(model, X):
+    """Return about the largest entry of the kernel."""
+    kernel, squares = getattr(model, "kernel", None), (X**2).sum(axis=1).max()
+    if kernel == "poly":
+        spread = X.var() if getattr(model, "gamma", None) == "scale" else 1
+        return (squares / X.shape[1] / (spread or 1) + 1) ** 3
+    return squares if kernel == "linear" else 1.0
+
+
+def is_beyond_float64(model, X, y, weights):
+    """Tell whether alpha is under 1e-12 of the kernel's diagonal, as the limits say.
+
+    For any loss and phi, that is the penalty on the least function that could reach
+    the targets, over the loss at f = 0. A ball counts by how much of it that fills.
+    Under a phi that is not convex, 1e-8 is already the far end of the path.
+    """
+    loss, size = loss_of_a_constant(model, y, weights)
+    norm = size / (kernel_diagonal(model, X) or 1) ** 0.5
+    phi = as_regularizer(getattr(model, "regularizer", "squared"))
+    if isinstance(phi, Ivanov):
+        # A ball with room to spare is alpha = 0, and would part nearly equal rows.
+        gaps = pdist(X)
+        near = ((gaps > 0) & (gaps < 1e-6 * gaps.max(initial=0))).any()
+        return (norm / phi.radius) ** 2 < (1 if near else 1e-12)
+    least = 1e-12 if phi.convex else 1e-8
+    return model.alpha != "auto" and 0 < model.alpha * phi(norm) < least * loss
+
+
 def check_fit(model, X, y, weights):
     X, y = posed(model, X, y)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error", RuntimeWarning)
-        warnings.simplefilter("always", ConvergenceWarning)
+        action = "always" if is_beyond_float64(model, X, y, weights) else "error"
+        warnings.simplefilter(action, ConvergenceWarning)
         try:
             model.fit(X, y, weights)
         except ValueError as error:
             if type(error) is np.linalg.LinAlgError or not REFUSALS.search(str(error)):
                 raise
-            return "refused"
+            return
         assert_certified(model, X)
-    if any(warning.category is ConvergenceWarning for warning in caught):
-        return "warned"
-    # An objective near 0 is measured against the loss of a constant.
-    sizes = np.ones(len(y)) if takes_labels(model) else np.abs(np.nan_to_num(y))
-    floor = 1e-8 * np.sum(weights @ (sizes + sizes**2))
-    assert np.all(model.dual_gap_ <= model.tol * (model.objective_ + 100 * floor))
-    return "certified"
+    floor = 1e-14 * loss_of_a_constant(model, y, weights)[0]
+    within = np.all(model.dual_gap_ <= np.maximum(model.tol * model.objective_, floor))
+    assert within or any(w.category is ConvergenceWarning for w in caught)
 
 
 @settings(

@@ -3,7 +3,8 @@
 ``path.solve`` minimises loss + alpha phi(norm) as a search along the solutions for
 phi(t) = t^2. ``dual`` finds each of those by proximal Newton steps, each a
 Hilbert-space ``subproblem`` that ``working_sets`` and ``newton`` solve. At p = 1,
-``groups`` first tries primal steps on the few components that matter.
+``groups`` first tries primal steps on the few components that matter. ``tall`` solves
+a subproblem in feature space, and ``stiff`` gives it unknowns that suit raw inputs.
 """
 
 from sklearn_rkbs._solver.continuation import retry_if_stalled

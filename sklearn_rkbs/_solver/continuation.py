@@ -1,7 +1,7 @@
 """A second try for a stalled solve: down the path, from where it is easy.
 
-Under a very weak penalty, as with unscaled inputs and a linear kernel, the first Newton
-step from f = 0 can overshoot so far that rounding hides the way back.
+Under a very weak penalty, the first Newton step from f = 0 can overshoot so far that
+rounding hides the way back.
 """
 
 import math
@@ -41,8 +41,8 @@ def retry_if_stalled(problem: Problem, best: Solution, options: Options) -> Solu
         if found.status == "stopped" or n_iter == options.max_iter:
             short = found.status if found.status == "stopped" else "max_iter"
             break
-        if found.gap > best.objective:  # From here on, rounding decides.
-            break
+        if found.status != "converged" and found.gap > best.objective:
+            break  # From here on, rounding decides.
     gap = max(best.objective - bound, 0.0)
     converged = gap <= problem.allowed_gap(options.tol, max(bound, 0.0))
     status = "converged" if converged else short

@@ -130,8 +130,11 @@ def minimize(
             if options.report and options.report(records.best.objective, records.gap):
                 short = "stopped"
                 break
-        if steps is _primal_steps and n_iter and not records.converged:
-            _round(problem, records.latest, records, 0.0)  # So far only eta is good.
+        stalled = short == "stalled" and n_iter != options.max_iter
+        if n_iter and not records.converged and (stalled or steps is _primal_steps):
+            # The steps may have found eta, and yet left f too rough.
+            last = records.latest.point if steps is _primal_steps else records.witness
+            _solve_in(last.element.frozen(), problem, last, records)
         if records.converged or short == "stopped":
             break
     records = min(reversed(attempts), key=lambda records: records.gap)
@@ -261,9 +264,16 @@ def _round(
     """Solve once with the space's multipliers rounded; tell whether that will do."""
     stiffness = problem.stiffness(current.point.factor)
     space = current.point.element.rounded(boldness, stiffness)
+    return _solve_in(space, problem, current.point, records)
+
+
+def _solve_in(
+    space: Space | None, problem: Problem, point: Iterate, records: _Records
+) -> bool:
+    """Solve once in a Hilbert space, if there is one; tell whether that will do."""
     if space is None:
         return True
-    fixed = _certify(problem, _in_space(current.point, space))
+    fixed = _certify(problem, _in_space(point, space))
     fixed = _step(problem, fixed, False, _Goal(records.allowed, 0.0), advance=False)
     records.offer(fixed)
     return records.converged and records.best is fixed

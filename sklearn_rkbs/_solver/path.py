@@ -315,12 +315,14 @@ class _Search:
             else:
                 high = strengths[strengths > low].min(initial=math.inf)
         low, high = sorted([low, high])
+        open_ended = low == 0
         # The two outermost lines stand for all that lies beyond the next point.
         if low == 0 and high < math.inf:
             low = strengths[strengths < high].max(initial=0.0)
         elif low > 0 and high == math.inf:
             high = strengths[strengths > low].min(initial=math.inf)
-        if low == 0:
+        # Where rounding decides which line is flattest, bisecting would never end.
+        if low == 0 or (open_ended and high < 2 * low):
             return min(point.strength for point in self.path) / _STRIDE
         if high == math.inf:
             return max(point.strength for point in self.path) * _STRIDE

@@ -116,6 +116,10 @@ class Element(ABC):
         """
         return None
 
+    def frozen(self) -> Space | None:
+        """Return the Hilbert space in which this function has the same dual vector."""
+        return None
+
     def groups(self) -> Groups | None:
         """Return the function as groups of coefficients, if its norm is their sum."""
         return None

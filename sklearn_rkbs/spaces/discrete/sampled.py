@@ -12,6 +12,7 @@ from sklearn_rkbs.spaces.discrete.components import Components, FeatureComponent
 from sklearn_rkbs.spaces.discrete.maximum import Multipliers
 from sklearn_rkbs.spaces.discrete.weighting import (
     Fixed,
+    Frozen,
     PowerMean,
     Weighting,
     power_mean,
@@ -129,6 +130,12 @@ class SampledElement(Element):
             return None
         rounded = weighting.rounded(self.squares, boldness, stiffness)
         return replace(self.space, weighting=rounded)
+
+    def frozen(self) -> Space | None:
+        weighting = self.space.weighting
+        if isinstance(weighting, PowerMean):
+            return replace(self.space, weighting=Frozen(self.eta, weighting))
+        return self.rounded(0.0, 0.0)
 
     def groups(self) -> Groups | None:
         space, count = self.space, len(self.eta)

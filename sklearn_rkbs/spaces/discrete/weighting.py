@@ -67,6 +67,23 @@ class Fixed(Weighting):
 
 
 @dataclass(frozen=True)
+class Frozen(Weighting):
+    """The eta that another weighting gave, held still for one solve."""
+
+    eta: Vector
+    origin: Weighting
+
+    def weigh(self, squares: Vector) -> tuple[float, Vector]:
+        return float(self.eta @ squares) / 2, self.eta
+
+    def sharpened(self, squares: Vector, eta: Vector) -> Weighting:
+        return self.origin
+
+    def loosened(self, squares: Vector, eta: Vector) -> Weighting:
+        return self.origin.loosened(squares, eta)
+
+
+@dataclass(frozen=True)
 class PowerMean(Weighting):
     """The q-mean, by continuation where q is large or near 1."""
 
