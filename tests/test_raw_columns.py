@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from reference import CLASSIFICATION, LOSSES, make_estimator, outputs, total_loss
 from scipy import sparse
+from sklearn.base import clone
 
 #: The means and the deviations of the last three columns.
 UNITS = {
@@ -74,6 +75,15 @@ def test_sparse_input_and_a_warm_start_find_the_same_fit(p):
     for data in (X, sparse.csr_array(X)):
         model.set_params(alpha=5.0).fit(data, y).set_params(alpha=0.5).fit(data, y)
         assert_allclose(model.objective_, least, rtol=model.tol)
+
+
+def test_another_phi_on_a_raw_column():
+    X, y = table("income", "log_loss", 300)
+    squared = make_estimator("log_loss", 0.5, kernel="linear", p=1.5, tol=1e-8)
+    squared.fit(X, y)
+    # At this alpha the two penalties have one slope, and so one minimiser.
+    linear = clone(squared).set_params(alpha=squared.norm_, regularizer="linear")
+    assert_allclose(linear.fit(X, y).norm_, squared.norm_, rtol=1e-3)
 
 
 def test_a_long_column_survives_the_rounding_to_exact_zeros():

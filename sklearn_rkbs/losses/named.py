@@ -25,6 +25,9 @@ REGRESSION_LOSSES = (
 )
 CLASSIFICATION_LOSSES = ("hinge", "squared_hinge", "log_loss", "exponential")
 
+# A margin loss is flat below this slope. Newton's method divides by the curvature.
+_FLAT = 1e-100
+
 #: An orthogonal matrix with an axis in each row, and a curvature for each axis.
 Axes: TypeAlias = tuple[sparse.csr_array, Vector]
 
@@ -206,7 +209,7 @@ class LogLoss(_MarginLoss):
     ) -> tuple[Vector, Vector]:
         share = expit(-self.targets * z)
         size = self.weights * share
-        return self.targets * size, size * (1 - share)
+        return self.targets * size, size * (1 - share) * (share > _FLAT)
 
 
 class ExponentialLoss(_MarginLoss):
@@ -226,8 +229,9 @@ class ExponentialLoss(_MarginLoss):
     def response(
         self, z: Vector, anchor: Vector, smoothing: Vector | float
     ) -> tuple[Vector, Vector]:
-        size = self.weights * np.exp(np.minimum(-self.targets * z, 200))
-        return self.targets * size, size
+        share = np.exp(np.minimum(-self.targets * z, 200))
+        size = self.weights * share
+        return self.targets * size, size * (share > _FLAT)
 
 
 def make_loss(
