@@ -305,3 +305,13 @@ def test_a_nonconvex_regularizer_neither_interpolates_nor_vanishes(regularizer):
     other = BanachKernelRidge(gamma=9, regularizer=regularizer).fit(X[:200], y[:200])
     assert squared.norm_ / 2 <= other.norm_ <= 2 * squared.norm_
     assert other.score(X[200:], y[200:]) > 0.4
+
+
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor, BanachSVC])
+@pytest.mark.parametrize("tick", [1, 1e9])
+def test_a_timestamp_does_not_hide_the_other_columns_of_a_linear_fit(cls, tick):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(600, 3)), tick * rng.uniform(1.6e9, 1.8e9, 600)]
+    y = X[:, 0] - X[:, 1] + 0.1 * rng.normal(size=600)
+    y = y > 0 if cls is BanachSVC else y
+    assert cls(kernel="linear").fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.95

@@ -79,7 +79,8 @@ def test_prediction_is_chunked(parameters):
 @pytest.mark.parametrize("kernel", ["auto", "rbf", "poly"])
 def test_too_many_components_are_refused(kernel):
     model = BanachKernelRidge(kernel=kernel, n_components=100_000)
-    with pytest.raises(ValueError, match=r"74\.5 GiB.*Lower n_components"):
+    size = 149.0 if kernel == "rbf" else 74.5  # A node has two features.
+    with pytest.raises(ValueError, match=rf"{size} GiB.*Lower n_components"):
         model.fit(np.zeros((100_000, 1)), np.zeros(100_000))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from sklearn_rkbs._caching import cached_property
 from sklearn_rkbs._linalg.arrays import Indices, Vector
@@ -47,6 +47,8 @@ __all__ = ["Automatic", "learn_measure"]
 _FEWEST_ROWS, _MOST_ROWS, _WALKED_ROWS = 128, 1000, 300
 _TAIL_ROWS = 500
 _RUN = 8
+# The Gram matrix keeps the digits of columns within this factor of each other.
+_LONGEST = 1e5
 # The noise of an exact fit, as a share of the targets' spread.
 _LEAST_NOISE = 1e-4
 # Widths, in standard deviations of the noise.
@@ -194,6 +196,8 @@ class Automatic:
             part = Subsample.of(rows, chosen, self.loss.classifies, origins)
             if not any(map(_needs_device, self._kernels)):
                 part = part.moved_to_host()
+            if isinstance(self.measure, Inputs) and not sparse.issparse(part.X):
+                part = replace(part, X=_shortened(part.X, self.center))
             sample = Sample(self.measure, part.X, self.center)
             spectrum = self._spectrum(sample, part.weights)
             self._trials.clear()
@@ -239,6 +243,16 @@ def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indic
     merged = TrainingRows.merge(rows.inputs[:, None].astype(float), y, rows.weights)
     merged = split_repeats(merged, merged.weights)
     return replace(merged, X=rows.X), np.searchsorted(rows.inputs, merged.inputs)
+
+
+def _shortened(X: Vector, center: Vector | None) -> Vector:
+    """Shrink the columns that would hide the others. They go unpenalised either way."""
+    center = np.zeros(X.shape[1]) if center is None else center
+    sizes = np.abs(X - center).max(axis=0)
+    if not sizes.any():
+        return X
+    limit = _LONGEST * np.quantile(sizes[sizes > 0], 0.25, method="lower")
+    return np.where(sizes > limit, center + (X - center) * limit / (sizes + limit), X)
 
 
 def _needs_device(kernel: Any) -> bool:
