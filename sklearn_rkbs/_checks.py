@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 
-from sklearn_rkbs._linalg.arrays import namespace
+from sklearn_rkbs._backend.arrays import namespace
 
 
 def check_number(

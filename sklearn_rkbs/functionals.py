@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sklearn_rkbs._backend.arrays import Array, Vector
+from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._columns import refuse_times
-from sklearn_rkbs._linalg.arrays import Array, Vector
-from sklearn_rkbs._linalg.blocks import spans
 
 __all__ = ["Averages", "Derivatives", "Values"]
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._caching import cached_property
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.caching import cached_property
+from sklearn_rkbs._backend.user_code import OneAtATime
 from sklearn_rkbs._checks import check_number
-from sklearn_rkbs._linalg.arrays import Vector
-from sklearn_rkbs._user_code import OneAtATime
 
 __all__ = ["Ivanov", "Power"]
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.speed.kernel_machines import machines
 from benchmarks.speed.timing import Comparison, standardised, timed
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
-from sklearn_rkbs.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from sklearn_rkbs.measures import Matern
 from sklearn_rkbs.regularizers import Ivanov, Power
 

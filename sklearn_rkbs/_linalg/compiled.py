@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from sklearn_rkbs._linalg.arrays import Array
+from sklearn_rkbs._backend.arrays import Array
 
 #: How many rows the distance loops take at a time.
 STRIP = 256

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import manhattan_distances
 
+from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, namespace, on_host
+from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._linalg import compiled
-from sklearn_rkbs._linalg.arrays import Array, Vector, dense, like, namespace, on_host
-from sklearn_rkbs._linalg.blocks import for_blocks
 
 # Above this many columns a matrix product beats the loop over differences.
 _LOOP_COLUMNS = 16

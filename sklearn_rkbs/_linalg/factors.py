@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, lapack
 
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Vector,
     like,
@@ -13,24 +13,13 @@ from sklearn_rkbs._linalg.arrays import (
     on_host,
     to_host,
 )
-from sklearn_rkbs._linalg.blocks import one_blas_thread, spans
+from sklearn_rkbs._backend.threads import one_blas_thread, spans
 
 # SciPy's BLAS has a thread pool of its own, which would fight with NumPy's. So SciPy
 # runs on one thread, and a larger matrix goes by panels, mostly NumPy's products.
 # Ctrl-C can interrupt those, too.
 _AT_ONCE = 1200
 _PANEL = 256
-
-
-class IndefiniteKernelError(ValueError):
-    """The kernel is not positive semidefinite, so it defines no norm."""
-
-    def __str__(self) -> str:
-        return (
-            "The kernel is not symmetric positive semidefinite on this data, so it "
-            "defines no norm and no fit can be certified. Use another kernel, or "
-            "clip the negative eigenvalues of a precomputed one."
-        )
 
 
 class Cholesky:

@@ -7,8 +7,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from sklearn_rkbs._caching import cached_property
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Indices,
     Vector,
@@ -21,7 +20,8 @@ from sklearn_rkbs._linalg.arrays import (
     to_host,
     with_precision,
 )
-from sklearn_rkbs._linalg.blocks import STORED_BYTES, block_entries, spans
+from sklearn_rkbs._backend.caching import cached_property
+from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector
 
 
 @dataclass(frozen=True)

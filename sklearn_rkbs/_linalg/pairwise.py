@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Vector,
     like,
@@ -15,7 +15,7 @@ from sklearn_rkbs._linalg.arrays import (
     take,
     to_host,
 )
-from sklearn_rkbs._linalg.blocks import block_entries, for_blocks, spans
+from sklearn_rkbs._backend.threads import block_entries, for_blocks, spans
 
 #: Gives the kernel matrix between two sets of rows.
 Block: TypeAlias = Callable[[Array, Array], Array]

@@ -8,8 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from sklearn_rkbs._caching import cached_property
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Indices,
     Lazy,
@@ -20,15 +19,16 @@ from sklearn_rkbs._linalg.arrays import (
     to_host,
     with_precision,
 )
-from sklearn_rkbs._linalg.blocks import STORED_BYTES, block_entries
-from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
-from sklearn_rkbs._linalg.streams import (
+from sklearn_rkbs._backend.caching import cached_property
+from sklearn_rkbs._backend.streams import (
     RowFunction,
     is_remote,
     map_rows,
     select_rows,
     sum_rows,
 )
+from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries
+from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
 
 #: Beyond this many rows, a kernel matrix in float32 is too large to keep.
 MANY_ROWS = int((STORED_BYTES / 4) ** 0.5)

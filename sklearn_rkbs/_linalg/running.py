@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Array, Vector
+from sklearn_rkbs._backend.arrays import Array, Vector
 
 # Start afresh before subtracting large terms has cost more than this factor in digits.
 _CANCELLATION = 1e3

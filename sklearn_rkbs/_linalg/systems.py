@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DiagonalInverse, Gram, Inverse
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse, Intercepts, ratio
 

@@ -7,16 +7,15 @@ Hilbert-space ``subproblem`` that ``working_sets`` and ``newton`` solve. At p = 
 a subproblem in feature space, and ``stiff`` gives it unknowns that suit raw inputs.
 """
 
-from sklearn_rkbs._solver.continuation import retry_if_stalled
 from sklearn_rkbs._solver.dual import fit_offsets, start_from
-from sklearn_rkbs._solver.interpolation import ConflictError, interpolate
-from sklearn_rkbs._solver.path import solve, solve_at_path_point
+from sklearn_rkbs._solver.entry import Strength, solve
 from sklearn_rkbs._solver.problem import Element, Groups, Options, Problem, Space
 from sklearn_rkbs._solver.solution import Certificate, Iterate, Solution, warn_if_short
+from sklearn_rkbs._solver.vanishing import steepest_slope
+from sklearn_rkbs._solver.warm_path import WarmPath
 
 __all__ = [
     "Certificate",
-    "ConflictError",
     "Element",
     "Groups",
     "Iterate",
@@ -24,11 +23,11 @@ __all__ = [
     "Problem",
     "Solution",
     "Space",
+    "Strength",
+    "WarmPath",
     "fit_offsets",
-    "interpolate",
-    "retry_if_stalled",
     "solve",
-    "solve_at_path_point",
     "start_from",
+    "steepest_slope",
     "warn_if_short",
 ]

@@ -14,16 +14,16 @@ from itertools import count, islice
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Vector
-from sklearn_rkbs._linalg.blocks import blas_threads
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.threads import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
+from sklearn_rkbs._losses import Loss
+from sklearn_rkbs._losses.named import PowerLoss
 from sklearn_rkbs._solver import groups, newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 from sklearn_rkbs._solver.stiff import Frame
 from sklearn_rkbs._solver.subproblem import State, Subproblem
-from sklearn_rkbs.losses import Loss
-from sklearn_rkbs.losses.named import PowerLoss
 
 _MOST_STEPS = 1000
 _PATIENCE = 10

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector, to_host
-from sklearn_rkbs._linalg.blocks import one_blas_thread
+from sklearn_rkbs._backend.arrays import Indices, Vector, to_host
+from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import polar

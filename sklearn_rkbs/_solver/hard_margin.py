@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from sklearn_rkbs._losses import BoxLoss, Loss
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.interpolation import typical_diagonal
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
-from sklearn_rkbs.losses import BoxLoss, Loss
 
 _STRIDE = 30.0
 # The values of a function this many times larger than its targets, by the norm, are

@@ -10,35 +10,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.systems import SaddleSystem, SystemSolver
+from sklearn_rkbs._losses import Loss, make_loss
 from sklearn_rkbs._solver import dual, path
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
-from sklearn_rkbs.losses import Loss, make_loss
+from sklearn_rkbs.exceptions import ConflictError
 from sklearn_rkbs.regularizers import Power, Regularizer
 
 # The ridge of the quadratic penalty, relative to the diagonal of the kernel.
 _SLACK = 1e-11
 _CUT_SHORT = ("max_iter", "stopped")
-
-
-class ConflictError(ValueError):
-    """No function of the space meets the data at ``rows``."""
-
-    def __init__(self, rows: Indices) -> None:
-        super().__init__(rows)
-        self.rows = rows
-
-    def __str__(self) -> str:
-        listed = ", ".join(map(str, self.rows[:10])) + ", ..." * (len(self.rows) > 10)
-        return (
-            f"Cannot interpolate: the targets of rows {listed} conflict. Either the "
-            "same input has different targets, or no function of the space passes "
-            "through them to working precision. Fit them with a loss and a positive "
-            "alpha."
-        )
 
 
 @dataclass(frozen=True)

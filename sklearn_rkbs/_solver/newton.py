@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._linalg.systems import SaddleSystem
+from sklearn_rkbs._losses import Axes, BoxLoss
+from sklearn_rkbs._solver.rotation import turned
 from sklearn_rkbs._solver.subproblem import State, Subproblem
-from sklearn_rkbs._solver.turned import turned
-from sklearn_rkbs.losses import Axes, BoxLoss
 
 _MOST_STEPS = 300
 _PATIENCE = 12

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status

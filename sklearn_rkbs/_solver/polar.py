@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import ratio

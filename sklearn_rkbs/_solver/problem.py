@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._caching import cached_property
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.systems import SystemSolver
-from sklearn_rkbs.losses import BoxLoss, Loss
+from sklearn_rkbs._losses import BoxLoss, Loss
 
 # Up to here, steps in the dual vector keep half the digits of f.
 _STIFF = 1e7

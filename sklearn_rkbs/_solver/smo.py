@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Array, Vector
+from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._linalg.compiled import compiled
 
 _INDEX_BITS = 0xFFF

@@ -7,7 +7,7 @@ from typing import Literal
 
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._solver.problem import Element
 
 #: "stopped" is at the request of ``Options.report``.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import FeatureGram
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._solver.solution import Iterate

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._solver.problem import Problem
 

@@ -15,16 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector, like, take
+from sklearn_rkbs._backend.arrays import Indices, Vector, like, take
 from sklearn_rkbs._linalg.factors import Cholesky, equilibrated_inverse
 from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Gram, Inverse
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.running import RunningSum
 from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.row_sampling import Sampler, Screen
 from sklearn_rkbs._solver.stiff import Frame
 from sklearn_rkbs._solver.subproblem import State, Subproblem
-from sklearn_rkbs._solver.thinning import Sampler, Screen
 
 _MOST_STEPS = 300
 _PATIENCE = 3

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._losses import BoxLoss
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate
-from sklearn_rkbs.losses import BoxLoss
 
 # A row this near a kink, relative to the largest target, is on it.
 _KINK_WIDTH = 1e-10

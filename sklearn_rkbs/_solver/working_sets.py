@@ -4,14 +4,14 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from sklearn_rkbs._linalg.arrays import Indices, Vector
-from sklearn_rkbs._linalg.blocks import block_threads
+from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._linalg.gram import BlockGram, Gram, KernelGram
-from sklearn_rkbs._solver.memory import HeldBlock, HeldColumns
+from sklearn_rkbs._losses import BoxLoss
+from sklearn_rkbs._solver.kernel_cache import HeldBlock, HeldColumns
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import directional_slopes, smo
 from sklearn_rkbs._solver.subproblem import State, Subproblem
-from sklearn_rkbs.losses import BoxLoss
 
 _WHOLE_ROWS = 512
 _MOST_ROWS = 2048

@@ -13,17 +13,17 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, to_host, to_numpy
 from sklearn_rkbs._checks import check_choice, generator
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, to_host, to_numpy
-from sklearn_rkbs._solver import warn_if_short
-from sklearn_rkbs.estimators.auto.automatic import Automatic
-from sklearn_rkbs.estimators.base import BanachEstimator, Training
-from sklearn_rkbs.estimators.calibration import fit_sigmoids
-from sklearn_rkbs.estimators.docs import documented
-from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.tasks import LossChoice, Strength, Task, constant_fit
-from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
-from sklearn_rkbs.spaces.discrete.sample import Fit, dual_coefficients
+from sklearn_rkbs._fit.automatic.strength import Automatic
+from sklearn_rkbs._fit.calibration import fit_sigmoids
+from sklearn_rkbs._fit.rows import TrainingRows
+from sklearn_rkbs._fit.sample import Fit, dual_coefficients
+from sklearn_rkbs._fit.tasks import Task, constant_fit
+from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
+from sklearn_rkbs._solver import Strength, warn_if_short
+from sklearn_rkbs.estimators._base import BanachEstimator, Training
+from sklearn_rkbs.estimators._docs import documented
 
 MOST_CLASSES = 1000
 # The margin by which a class without weight loses: a probability of 4e-18.
@@ -392,7 +392,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
         runs = training.rows.y[:, 0].astype(np.intp)
         served = _contests(len(self.classes_))[0]
         self.function_ = training.sample.expansion(fits, runs, served)
-        table = training.rows.spread(dual_coefficients(fits, runs, served))
+        table = training.rows.distribute(dual_coefficients(fits, runs, served))
         support = np.flatnonzero(table.any(axis=1))
         labels = training.y[support, 0].astype(np.intp)
         self._store_support(training, table, support[np.argsort(labels, kind="stable")])

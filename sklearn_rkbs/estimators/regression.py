@@ -8,16 +8,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
-from sklearn_rkbs._linalg.arrays import Array, Vector, to_host
-from sklearn_rkbs._solver import ConflictError
-from sklearn_rkbs.estimators.auto.automatic import Automatic
-from sklearn_rkbs.estimators.base import BanachEstimator, Training, per_problem
-from sklearn_rkbs.estimators.docs import documented
-from sklearn_rkbs.estimators.inputs import is_external, owned
-from sklearn_rkbs.estimators.rows import TrainingRows
-from sklearn_rkbs.estimators.tasks import LossChoice, Task
-from sklearn_rkbs.measures.learned.sample import at_majority
-from sklearn_rkbs.spaces.discrete.sample import Fit
+from sklearn_rkbs._backend.arrays import Array, Vector, to_host
+from sklearn_rkbs._fit.automatic.strength import Automatic
+from sklearn_rkbs._fit.inputs import is_external, owned
+from sklearn_rkbs._fit.rows import TrainingRows
+from sklearn_rkbs._fit.sample import Fit
+from sklearn_rkbs._fit.tasks import Task
+from sklearn_rkbs._losses import LossChoice
+from sklearn_rkbs.estimators._base import BanachEstimator, Training, per_problem
+from sklearn_rkbs.estimators._docs import documented
+from sklearn_rkbs.exceptions import ConflictError
+from sklearn_rkbs.measures.learned._targets import at_majority
 
 
 class _Regression(RegressorMixin, BanachEstimator):
@@ -85,7 +86,7 @@ class _Regression(RegressorMixin, BanachEstimator):
             table[fit.support, column] = fit.dual_coef
         strengths = np.array([fit.strength for fit in fits])
         within = training.weights[:, None] * _deviations(training) / strengths
-        return training.rows.spread(table) + within
+        return training.rows.distribute(table) + within
 
 
 def _deviations(training: Training) -> Vector:

@@ -1,5 +1,5 @@
 """Looking inside a fitted model."""
 
-from sklearn_rkbs.inspection.displays import SearchDisplay, SpectrumDisplay
+from sklearn_rkbs.inspection._displays import SearchDisplay, SpectrumDisplay
 
 __all__ = ["SearchDisplay", "SpectrumDisplay"]

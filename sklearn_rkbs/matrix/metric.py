@@ -16,26 +16,25 @@ from sklearn.utils import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._checks import check_choice, check_matrix, check_number
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector
+from sklearn_rkbs._fit.rows import TrainingRows, check_weights
 from sklearn_rkbs._linalg.intercepts import ratio
+from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
+from sklearn_rkbs._norms.matrix.semidefinite import SemidefiniteSpace
 from sklearn_rkbs._solver import Options, Solution, warn_if_short
-from sklearn_rkbs.estimators.docs import documented
-from sklearn_rkbs.estimators.rows import TrainingRows, check_weights
-from sklearn_rkbs.estimators.tasks import LossChoice
-from sklearn_rkbs.losses import CLASSIFICATION_LOSSES
-from sklearn_rkbs.matrix.base import KernelInputs, MatrixEstimator, principal_parts
-from sklearn_rkbs.matrix.docs import SECTIONS
-from sklearn_rkbs.matrix.scales import column_deviations
-from sklearn_rkbs.matrix.semidefinite import SemidefiniteSpace
-from sklearn_rkbs.matrix.triplets import (
+from sklearn_rkbs.estimators._docs import documented
+from sklearn_rkbs.matrix._base import KernelInputs, MatrixEstimator, principal_parts
+from sklearn_rkbs.matrix._docs import SECTIONS
+from sklearn_rkbs.matrix._scales import column_deviations
+from sklearn_rkbs.matrix._triplets import (
     Triplets,
     accumulated,
     choose_anchors,
     nearest_triplets,
     representative_rows,
 )
-from sklearn_rkbs.matrix.validation import (
+from sklearn_rkbs.matrix._validation import (
     MatrixTask,
     held_out_folds,
     matrix_of,

@@ -7,22 +7,22 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_choice, check_magnitude
 from sklearn_rkbs._columns import refuse_times
-from sklearn_rkbs._linalg.arrays import Vector
+from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
+from sklearn_rkbs._norms.matrix.observations import Entries
+from sklearn_rkbs._norms.matrix.schatten import schatten_space
 from sklearn_rkbs._solver import Solution, warn_if_short
-from sklearn_rkbs.estimators.docs import documented
-from sklearn_rkbs.estimators.rows import check_weights
-from sklearn_rkbs.matrix.base import LARGEST, KernelInputs, principal_parts
-from sklearn_rkbs.matrix.coupling import Coupling, FreeTerms
-from sklearn_rkbs.matrix.docs import SECTIONS
-from sklearn_rkbs.matrix.features import Coordinates, Expansion, check_size
-from sklearn_rkbs.matrix.observations import Entries
-from sklearn_rkbs.matrix.regression import CellRegressor, Cells
-from sklearn_rkbs.matrix.scales import moments, winsorized
-from sklearn_rkbs.matrix.schatten import schatten_space
-from sklearn_rkbs.matrix.validation import matrix_of
+from sklearn_rkbs.estimators._docs import documented
+from sklearn_rkbs.matrix._base import LARGEST, KernelInputs, principal_parts
+from sklearn_rkbs.matrix._coupling import Coupling, FreeTerms
+from sklearn_rkbs.matrix._docs import SECTIONS
+from sklearn_rkbs.matrix._features import Coordinates, Expansion, check_size
+from sklearn_rkbs.matrix._regression import CellRegressor, Cells
+from sklearn_rkbs.matrix._scales import moments, winsorized
+from sklearn_rkbs.matrix._validation import matrix_of
 from sklearn_rkbs.spaces.expansions import FeatureExpansion
 
 

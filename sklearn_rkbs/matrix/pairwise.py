@@ -8,22 +8,22 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklearn_rkbs._backend.arrays import Indices, Vector, dense
 from sklearn_rkbs._checks import check_choice, check_matrix
 from sklearn_rkbs._columns import refuse_times
-from sklearn_rkbs._linalg.arrays import Indices, Vector, dense
+from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts
+from sklearn_rkbs._norms.matrix.observations import Entries, paired_products
+from sklearn_rkbs._norms.matrix.schatten import schatten_space
+from sklearn_rkbs._norms.matrix.space import MatrixSpace
+from sklearn_rkbs._norms.matrix.two_sided import TwoSidedSpace
 from sklearn_rkbs._solver import Solution, warn_if_short
-from sklearn_rkbs.estimators.docs import documented
-from sklearn_rkbs.estimators.rows import check_weights
-from sklearn_rkbs.matrix.base import principal_parts
-from sklearn_rkbs.matrix.docs import SECTIONS
-from sklearn_rkbs.matrix.features import check_size, eigenpairs
-from sklearn_rkbs.matrix.observations import Entries, paired_products
-from sklearn_rkbs.matrix.regression import CellRegressor, Cells
-from sklearn_rkbs.matrix.schatten import schatten_space
-from sklearn_rkbs.matrix.space import MatrixSpace
-from sklearn_rkbs.matrix.two_sided import TwoSidedSpace
-from sklearn_rkbs.matrix.validation import matrix_of
+from sklearn_rkbs.estimators._docs import documented
+from sklearn_rkbs.matrix._base import principal_parts
+from sklearn_rkbs.matrix._docs import SECTIONS
+from sklearn_rkbs.matrix._features import check_size, eigenpairs
+from sklearn_rkbs.matrix._regression import CellRegressor, Cells
+from sklearn_rkbs.matrix._validation import matrix_of
 
 
 @documented(sections=SECTIONS)

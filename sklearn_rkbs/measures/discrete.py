@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, like, take
+from sklearn_rkbs._backend.user_code import guarded
 from sklearn_rkbs._checks import check_matrix
-from sklearn_rkbs._linalg.arrays import Array, Indices, Vector, dense, like, take
 from sklearn_rkbs._linalg.elementwise import waves
+from sklearn_rkbs._linalg.fourier_features import FourierFeatures
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._linalg.waves import WaveMatrix
-from sklearn_rkbs._user_code import guarded
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 
@@ -103,7 +103,7 @@ class Nodes(FeatureMeasure):
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
         frequencies = np.asarray(self.frequencies, dtype=np.float64)
-        return WaveMatrix.of(X, partial(_phases, center), frequencies)
+        return FourierFeatures.of(X, partial(_phases, center), frequencies)
 
     def groups(self) -> Indices:
         return np.tile(np.arange(len(self.frequencies)), 2)

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import special
 from sklearn.base import BaseEstimator
 
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_number
-from sklearn_rkbs._linalg.arrays import Vector
 from sklearn_rkbs.measures import kernels
+from sklearn_rkbs.measures._quadrature import unit_points
 from sklearn_rkbs.measures.discrete import Nodes
-from sklearn_rkbs.measures.quadrature import unit_points
 
 # Beyond this many rows the nodes are halved, as a fit's cost grows with their square.
 _FEW_ROWS = 8192

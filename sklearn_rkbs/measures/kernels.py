@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.utils.validation import check_non_negative
 
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Vector,
     dense,
@@ -21,6 +21,7 @@ from sklearn_rkbs._linalg.arrays import (
     take,
     to_host,
 )
+from sklearn_rkbs._backend.user_code import OneAtATime
 from sklearn_rkbs._linalg.elementwise import (
     city_block_distances,
     decay,
@@ -29,7 +30,6 @@ from sklearn_rkbs._linalg.elementwise import (
     squared_distances,
 )
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
-from sklearn_rkbs._user_code import OneAtATime
 
 
 class Kernel(BaseEstimator, ABC):

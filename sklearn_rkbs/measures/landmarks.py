@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sklearn_rkbs._checks import generator
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Indices,
     Vector,
@@ -20,12 +19,14 @@ from sklearn_rkbs._linalg.arrays import (
     take,
     to_host,
 )
-from sklearn_rkbs._linalg.blocks import spans
-from sklearn_rkbs._linalg.factors import Cholesky, IndefiniteKernelError
+from sklearn_rkbs._backend.threads import spans
+from sklearn_rkbs._backend.user_code import guarded
+from sklearn_rkbs._checks import generator
+from sklearn_rkbs._linalg.factors import Cholesky
+from sklearn_rkbs._linalg.nystroem import LandmarkColumns, NystroemFeatures
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._linalg.sections import SectionMatrix, Sections
-from sklearn_rkbs._user_code import guarded
+from sklearn_rkbs.exceptions import IndefiniteKernelError
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, normalised
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
@@ -91,9 +92,9 @@ class Landmarks(FeatureMeasure):
         return Landmarks(kernels, [self.points[k] for k in components], None, self.warp)
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
-        return SectionMatrix.of(X, self.sections(X), self.triangles())
+        return NystroemFeatures.of(X, self.sections(X), self.triangles())
 
-    def sections(self, X: Array) -> Sections:
+    def sections(self, X: Array) -> LandmarkColumns:
         """Return the kernel sections at the landmarks, for rows that are like X."""
         # Blocks of rows are embedded on several threads.
         bands = Bands(list(map(as_kernel, self.kernels)), None, guarded(self.warp))
@@ -101,7 +102,7 @@ class Landmarks(FeatureMeasure):
             bands.embed(_points_like(Z, X), np.array([k]))[0][1]
             for k, Z in enumerate(self.points)
         ]
-        return Sections(bands.embed, points)
+        return LandmarkColumns(bands.embed, points)
 
     def triangles(self) -> list[Vector]:
         """Return the matrix that makes each band's sections orthonormal."""

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from sklearn_rkbs._linalg.arrays import (
+from sklearn_rkbs._backend.arrays import (
     Array,
     Indices,
     Vector,
@@ -16,8 +16,8 @@ from sklearn_rkbs._linalg.arrays import (
     on_host,
     take,
 )
-from sklearn_rkbs._linalg.sections import embedding_step
-from sklearn_rkbs._linalg.streams import map_rows
+from sklearn_rkbs._backend.streams import map_rows
+from sklearn_rkbs._linalg.nystroem import embedding_step
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure
 from sklearn_rkbs.measures.landmarks import Landmarks
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from sklearn_rkbs.estimators.classification import BanachSVC
-from sklearn_rkbs.estimators.cv.selection import BanachSearch
+from sklearn_rkbs.estimators.cv._selection import BanachSearch
 from sklearn_rkbs.estimators.regression import BanachKernelRidge, BanachRegressor
 
 Search = TypeVar("Search", bound=type[BanachSearch])

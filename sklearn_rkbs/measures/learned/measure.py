@@ -7,18 +7,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
+from sklearn_rkbs._backend.arrays import Array, Vector, dense
+from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._columns import validate_columns
-from sklearn_rkbs._linalg.arrays import Array, Vector, dense
-from sklearn_rkbs._linalg.blocks import block_threads
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
-from sklearn_rkbs.measures.learned.evidence import fit_evidence
-from sklearn_rkbs.measures.learned.mixture import Mixture
-from sklearn_rkbs.measures.learned.sample import Targets, draw_rows, varying
-from sklearn_rkbs.measures.learned.trends import supported_trends
-from sklearn_rkbs.measures.learned.wide import wide_bands
+from sklearn_rkbs.measures.learned._evidence import fit_evidence
+from sklearn_rkbs.measures.learned._mixture import Mixture
+from sklearn_rkbs.measures.learned._targets import Targets, draw_rows, varying
+from sklearn_rkbs.measures.learned._trends import supported_trends
+from sklearn_rkbs.measures.learned._wide import wide_bands
 
 #: Input with more columns than this is wide.
 MAX_WARPED_COLUMNS = 1000

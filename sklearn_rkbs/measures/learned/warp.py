@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._linalg.arrays import Array, Vector, dense, like, namespace, take
+from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, namespace, take
 
 
 def locate(X: Array, starts: Array) -> tuple[Array, Array]:

@@ -1,0 +1,1 @@
+"""Where arrays live and what works on them: devices, Dask and threads."""

@@ -1,0 +1,1 @@
+"""Schatten norms and their relatives, seen through observations of a matrix."""

@@ -1,0 +1,80 @@
+"""Which rows a Newton step on a tall problem needs to look at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Indices, Vector
+
+_ROWS_PER_FEATURE = 16
+# The outer product of this many features costs about as much as a pass spends on them.
+_CHEAP_WIDTH = 100
+
+
+class Sampler:
+    """Keeps a row with a chance that is in proportion to its curvature."""
+
+    def __init__(self, size: int, width: int) -> None:
+        self.count = max(_ROWS_PER_FEATURE * width, _CHEAP_WIDTH * size // width)
+        # Reusing the draws means that few rows enter or leave between steps.
+        self.draws = np.random.default_rng(0).random(size)
+        self.pinned = np.zeros(size, dtype=bool)
+
+    def thin(self, curvature: Vector) -> Vector:
+        """Return an unbiased estimate of the curvature that is 0 on most rows."""
+        if np.count_nonzero(curvature) <= 2 * self.count:
+            return curvature
+        level = np.inf
+        for _ in range(3):
+            level = np.minimum(curvature, level).sum() / self.count
+        drawn = np.maximum(curvature, level) * (curvature > level * self.draws)
+        return np.where(self.pinned, curvature, drawn)
+
+    def review(self, true: Vector, assumed: float) -> None:
+        """Take more rows if a step met more curvature than the sample showed."""
+        if true.sum() > 1.3 * assumed:
+            self.pinned |= true > true.sum() / self.count
+            self.count += self.count // 2
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The rows near a kink. The loss is linear at the others, until z has drifted."""
+
+    rows: Indices
+    #: The predictions at those rows when they were chosen.
+    origin: Vector
+    reach: float
+
+    @classmethod
+    def around(
+        cls,
+        z: Vector,
+        change: Vector,
+        response: Callable[[Vector], tuple[Vector, Vector]],
+    ) -> "Screen | None":
+        """Return the rows that steps like the last could affect, if they are few."""
+        free = response(z)[1] > 0
+        if not 0 < 4 * np.count_nonzero(free) < len(z):
+            return None
+        reach = 2 * _typical(change[free])
+        margin = 2 * np.abs(change) + 3 * reach
+        rows = np.flatnonzero(
+            free | (response(z - margin)[0] != response(z + margin)[0])
+        )
+        if not (reach > 0 and 3 * len(rows) < len(z)):
+            return None
+        return cls(rows, z[rows], reach)
+
+    def holds(self, z: Vector) -> bool:
+        """Tell whether the other rows are likely to be still clear of the kinks."""
+        return _typical(z[self.rows] - self.origin) <= self.reach
+
+    def share(self, change: Vector) -> float:
+        """Return how much of a change the screened rows can be trusted to judge."""
+        return 2 * self.reach / (_typical(change[self.rows]) or 1e-300)
+
+
+def _typical(values: Vector) -> float:
+    return float(np.sqrt(np.mean(values**2)))

@@ -1,0 +1,1 @@
+"""Folds, paths and the choice of a candidate."""

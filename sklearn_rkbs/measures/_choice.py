@@ -1,0 +1,287 @@
+"""From the ``kernel`` parameter and its companions to a discrete measure."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import pairwise_distances
+
+from sklearn_rkbs._backend.arrays import (
+    Array,
+    Vector,
+    dense,
+    like,
+    namespace,
+    on_host,
+    take,
+    to_host,
+)
+from sklearn_rkbs._backend.streams import RowFunction, Stream, is_remote, sum_rows
+from sklearn_rkbs._backend.threads import block_entries
+from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._linalg.rows import MANY_ROWS
+from sklearn_rkbs.measures._bound import bind
+from sklearn_rkbs.measures.discrete import (
+    Bands,
+    DiscreteMeasure,
+    FeatureMeasure,
+    Inputs,
+    Nodes,
+)
+from sklearn_rkbs.measures.fourier import Cauchy, FourierMeasure, Normal, Uniform
+from sklearn_rkbs.measures.kernels import ChiSquared, Cosine, Polynomial, Precomputed
+from sklearn_rkbs.measures.landmarks import Landmarks, choose_landmarks
+
+_FOURIER = {"rbf": Normal, "laplacian": Cauchy, "sinc": Uniform}
+_BANDS = ("poly", "polynomial", "chi2", "cosine", "precomputed")
+_NAMES = ("auto", *_FOURIER, "linear", *_BANDS)
+# scikit-learn has these too. Each comes with the nearest kernel that is definite.
+_INDEFINITE = {"sigmoid": "rbf", "additive_chi2": "chi2"}
+# These have neither nodes nor landmarks.
+_WHOLE = ("linear", "precomputed")
+# More rows get fewer landmarks, as each pass costs rows times landmarks.
+_LANDMARKS, _FEWER_LANDMARKS = 3072, 2048
+# Predictions take blocks of rows on several threads, however few rows were fitted.
+_FEWEST_ROWS = 256
+
+
+@dataclass(frozen=True)
+class MeasureChoice:
+    """The parameters that choose a measure, as the estimators document them."""
+
+    kernel: Any
+    gamma: Any = None
+    degree: float = 3
+    coef0: float = 1.0
+    n_components: Any = "auto"
+    random_state: Any = 0
+    #: Unless it is None, a callable kernel takes these, and may be one of two rows.
+    kernel_params: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_number(self.gamma, "gamma", at_least=0, words=("scale", "auto", None))
+        check_number(self.degree, "degree", at_least=0)
+        check_number(self.coef0, "coef0")
+        check_number(
+            self.n_components, "n_components", at_least=1, integer=True, words=["auto"]
+        )
+        if self.name in _INDEFINITE:
+            raise ValueError(
+                f"kernel={self.name!r} is not positive semidefinite, so it has no "
+                f"norm to penalise. Use kernel={_INDEFINITE[self.name]!r}."
+            )
+        is_measure = isinstance(self.kernel, DiscreteMeasure | FourierMeasure)
+        if not (self.name in _NAMES or is_measure or callable(self.kernel)):
+            raise ValueError(
+                f"kernel must be one of {_NAMES}, Matern, Nodes, Bands or a positive "
+                f"semidefinite callable k(X, Y), got {self.kernel!r}."
+            )
+        if is_measure and self._has_gamma:
+            raise ValueError(
+                f"gamma={self.gamma} has no meaning with {type(self.kernel).__name__}, "
+                "which carries its own scales. Leave gamma at its default."
+            )
+
+    @property
+    def name(self) -> str | None:
+        """The kernel, if it is given by name."""
+        return self.kernel if isinstance(self.kernel, str) else None
+
+    @property
+    def default_p(self) -> float:
+        """2 with a kernel that scikit-learn has, and 1.5 otherwise."""
+        ours = self.name in ("auto", "sinc") or isinstance(
+            self.kernel, Nodes | Bands | Landmarks
+        )
+        return 1.5 if ours else 2.0
+
+    def fourier(self, X: Array, weights: Vector) -> FourierMeasure | None:
+        """Return the continuous measure that the parameters name, if they name one."""
+        if self.name in _FOURIER:
+            return _FOURIER[self.name](self._gamma(X, weights))
+        return self.kernel if isinstance(self.kernel, FourierMeasure) else None
+
+    def discretize(self, X: Array, weights: Vector, p: float) -> DiscreteMeasure:
+        """Return the measure for these weighted rows. The kernel must not be "auto"."""
+        if (fourier := self.fourier(X, weights)) is not None:
+            fourier.bandwidths(X.shape[1])
+            count = self.n_components
+            if count == "auto" and p == 2:
+                return Bands([fourier.kernel(center_of(X, weights))])
+            if count == "auto":
+                count = fourier.node_count(_spans(X), X.shape[0])
+            return fourier.nodes(count, X.shape[1], self.random_state)
+        finite = isinstance(self.kernel, FeatureMeasure)
+        if self.n_components != "auto" and (finite or self.name in _WHOLE):
+            warnings.warn(
+                f"n_components={self.n_components} has no effect with this kernel.",
+                stacklevel=2,
+            )
+        # A copy keeps the model safe from what later happens to the parameter.
+        if isinstance(self.kernel, DiscreteMeasure):
+            return copy.deepcopy(self.kernel)
+        if self.name == "linear":
+            return Inputs(np.arange(X.shape[1]))
+        if self.name == "precomputed":
+            return Bands([Precomputed()])
+        if callable(self.kernel):
+            kernel, params = copy.deepcopy((self.kernel, self.kernel_params))
+            return Bands([kernel if params is None else bind(kernel, params, X)])
+        if self.name == "cosine":
+            return Bands([Cosine()])
+        if self.name == "chi2":
+            return Bands([ChiSquared(self._gamma(X, weights))])
+        return Bands([Polynomial(self._gamma(X, weights), self.degree, self.coef0)])
+
+    def reduce(
+        self, measure: DiscreteMeasure, X: Array, weights: Vector
+    ) -> DiscreteMeasure:
+        """Return bands as landmarks, if the parameters or the shape of X ask for it."""
+        if not isinstance(measure, Bands) or self.name == "precomputed":
+            return measure
+        count = self.n_components
+        if count == "auto":
+            # A kernel that scikit-learn has stays exact, as it is there.
+            many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
+            if not (many or is_remote(X)):
+                return measure
+            count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _FEWER_LANDMARKS
+        return choose_landmarks(measure, X, weights, count, self.random_state)
+
+    def check_size(self, n_samples: int) -> None:
+        """Refuse more nodes or landmarks than memory can be counted on to hold."""
+        if isinstance(self.kernel, Nodes):
+            # Given nodes are not refused for the rows that are streamed past them.
+            rows = n_samples if n_samples <= MANY_ROWS else 0
+            if (count := len(self.kernel.masses())) > _most_features(rows) // 2:
+                raise ValueError(
+                    f"{count} nodes on {n_samples} rows would not fit in memory. Give "
+                    f"at most {_most_features(rows) // 2}."
+                )
+        finite = isinstance(self.kernel, FeatureMeasure) or self.name in _WHOLE
+        if self.n_components == "auto" or finite:
+            return
+        nodes = self.name in _FOURIER or isinstance(self.kernel, FourierMeasure)
+        count, most = int(self.n_components), _most_features(n_samples) // (1 + nodes)
+        if not nodes and self.name != "auto":  # A row is a landmark once for each band.
+            bands = len(self.kernel.masses()) if isinstance(self.kernel, Bands) else 1
+            count = min(count, n_samples * bands)
+        if count > most:
+            width = count * (1 + nodes)
+            size = 8 * width * min(max(n_samples, _FEWEST_ROWS), width) / 2**30
+            raise ValueError(
+                f"n_components={self.n_components} on {n_samples} rows needs matrices "
+                f"of {size:.1f} GiB each. Lower n_components to at most {most}, or "
+                'leave it at "auto".'
+            )
+
+    @property
+    def _has_gamma(self) -> bool:
+        return self.gamma not in ("scale", "auto", None)
+
+    def _gamma(self, X: Array, weights: Vector) -> float:
+        if self._has_gamma:
+            return float(self.gamma)
+        if self.name == "sinc":
+            return np.pi / _spacing(X)
+        if self.name == "chi2" and self.gamma != "auto":
+            # Its distance grows as the inputs do, and histograms that sum to 1 take 1.
+            total = _mean_sum(X, weights) if self.gamma == "scale" else 1.0
+            return 1 / total if total > 0 else 1.0
+        variance = _variance(X, weights) if self.gamma == "scale" else 1.0
+        return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
+
+
+def rank_of(measure: DiscreteMeasure) -> int | None:
+    """Return the number of nodes or of landmarks; None if the measure has neither."""
+    if isinstance(measure, Nodes):
+        return len(measure.frequencies)
+    return len(measure.groups()) if isinstance(measure, Landmarks) else None
+
+
+def _most_features(n_samples: int) -> int:
+    """Return the width at which the features of the rows, or a system, take 2 GiB."""
+    return MANY_ROWS**2 // min(max(n_samples, _FEWEST_ROWS), MANY_ROWS)
+
+
+def _step(X: Array) -> int:
+    return max(block_entries(X) // X.shape[1], 1)
+
+
+def _mean(X: Array, weights: Vector, function: RowFunction = lambda X: X) -> Vector:
+    """Return the weighted mean of a function of the rows."""
+
+    def part(block: Array, shares: Vector) -> Vector:
+        # Not by BLAS, whose threads would go on spinning well into the solve.
+        terms = like(shares[:, None], block) * function(block)
+        return to_host(namespace(block).sum(terms, axis=0))
+
+    return sum_rows(X, part, _step(X), weights / weights.sum())
+
+
+def center_of(X: Array, weights: Vector) -> Vector | None:
+    """Return the mean row; None for sparse input, which centring would fill in."""
+    if sparse.issparse(X):
+        return None
+    # About one of the rows, so that a constant column is centred to exactly 0.
+    first = to_host(take(X, np.zeros(1, np.intp)))[0]
+    return first + _mean(X, weights, lambda block: block - like(first, block))
+
+
+def _mean_sum(X: Array, weights: Vector) -> float:
+    """Return the weighted mean of the rows' sums."""
+    means = weights @ X / weights.sum() if sparse.issparse(X) else _mean(X, weights)
+    return float(means.sum())
+
+
+def _variance(X: Array, weights: Vector) -> float:
+    """Return the variance of all the entries together."""
+    if sparse.issparse(X):
+        shares = weights / (weights.sum() * X.shape[1])
+        return float((shares @ (X * X)).sum() - (shares @ X).sum() ** 2)
+    mean = float(_mean(X, weights).mean())
+    variance = float(_mean(X, weights, lambda block: (block - mean) ** 2).mean())
+    return variance if variance > (1e-15 * mean) ** 2 else 0.0
+
+
+def _spans(X: Array) -> Vector:
+    if isinstance(X, Stream):
+        ends = X.each(lambda chunk: [chunk.min(axis=0), chunk.max(axis=0)], [])
+        return np.ptp(np.concatenate(list(ends)), axis=0)
+    if on_host(X):
+        return np.ravel(dense(X.max(axis=0)) - dense(X.min(axis=0)))
+    return to_host(namespace(X).max(X, axis=0) - namespace(X).min(X, axis=0))
+
+
+def _spacing(X: Array) -> float:
+    """Return the typical distance to the second-nearest row: a regular grid's step."""
+    if not isinstance(X, Stream):
+        X = _distinct(X if on_host(X) else to_host(X))
+    probes = take(X, slice(None, None, -(-X.shape[0] // 64)))
+    if isinstance(X, Stream):  # Only the rows near a probe leave their chunk.
+        near = X.each(lambda chunk: _near(probes, _distinct(chunk)), [])
+        X = _distinct(np.concatenate(list(near)))
+    if X.shape[0] < 2:
+        return 1.0
+    rank = min(2, X.shape[0] - 1)
+    distances = np.partition(_distances(probes, X), rank, axis=1)
+    return float(np.median(distances[:, rank])) or 1.0
+
+
+def _distinct(X: Array) -> Array:
+    return X if sparse.issparse(X) else np.unique(X, axis=0)
+
+
+def _distances(probes: Array, X: Array) -> Vector:
+    # Minkowski's, unlike the default, keeps the digits of small distances.
+    metric = "euclidean" if sparse.issparse(X) else "minkowski"
+    return pairwise_distances(probes, X, metric=metric)
+
+
+def _near(probes: Vector, X: Vector) -> Vector:
+    """Return the three rows that are nearest to each probe."""
+    nearest = [_distances(probe[None], X)[0].argsort()[:3] for probe in probes]
+    return X[np.concatenate(nearest)]

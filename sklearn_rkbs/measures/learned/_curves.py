@@ -1,0 +1,165 @@
+"""The curves of the warp while they are learned."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs.measures.learned._adam import Parameter
+from sklearn_rkbs.measures.learned.warp import locate
+
+# Chebyshev points resolve the tails. With a prime count they are irrational, so no
+# share of the rows ties with one and lets rounding choose the knot.
+_SEGMENTS = 17
+_QUANTILES = (1 - np.cos(np.linspace(0, np.pi, _SEGMENTS + 1)[1:-1])) / 2
+# Densities count up to this logarithm above and below the usual one of their column.
+_CROWDING = 5.0
+# New rows often lie a little beyond the old ones: by this share of the end segment.
+_MARGIN = 0.5
+
+
+def spread(commonest_share: Vector) -> Vector:
+    """Return the standard deviation to give columns, from their commonest value.
+
+    A column that is nearly constant stays small, or its few other rows would lie far
+    from all the rest. One with two values gets a range of 2.
+    """
+    share = np.maximum(commonest_share, 0.5)
+    return 2 * np.sqrt(share * (1 - share))
+
+
+class Segments:
+    """Each column of X cut at its quantiles, and where each row falls.
+
+    Tables have shape (n_columns, n_segments).
+    """
+
+    def __init__(self, X: Vector, weights: Vector) -> None:
+        shape = (X.shape[1], _SEGMENTS)
+        self.shares = weights / weights.sum()
+        self.starts = np.full(shape, np.inf)
+        self.widths, self.crowding = np.zeros(shape), np.zeros(shape)
+        self.commonest = np.zeros(X.shape[1])
+        for j, column in enumerate(X.T):
+            self._cut(j, column)
+        self.cells, self.offsets = locate(X, self.starts)
+
+    def _cut(self, j: int, column: Vector) -> None:
+        values, inverse = np.unique(column, return_inverse=True)
+        masses = np.bincount(inverse, self.shares)
+        below = np.cumsum(masses)
+        knots = np.unique([0, *np.searchsorted(below, _QUANTILES), len(values) - 1])
+        widths = np.diff(values[knots])
+        used = slice(len(widths))
+        self.starts[j, used], self.widths[j, used] = values[knots[:-1]], widths
+        density = np.diff((below - masses / 2)[knots]) / widths
+        crowding = np.log(np.maximum(density * np.median(widths), 1e-300))
+        self.crowding[j, used] = crowding - np.median(crowding)
+        self.commonest[j] = min(masses.max(), 1 - 1e-12)
+
+    def outer_starts(self) -> Vector:
+        """Return the starts with one more segment at each end, for values far out."""
+        columns, count = np.arange(len(self.starts)), (self.widths > 0).sum(axis=1)
+        starts = np.pad(self.starts, [(0, 0), (1, 1)], constant_values=np.inf)
+        starts[:, :2] = self.starts[:, :1] - _MARGIN * self.widths[:, :1]
+        last = columns, count - 1
+        starts[columns, count + 1] = (
+            self.starts[last] + (1 + _MARGIN) * self.widths[last]
+        )
+        return starts
+
+    def levels(self, slopes: Vector) -> Vector:
+        """Return the value at each segment's start of curves that begin at 0."""
+        rises = slopes * self.widths
+        return np.cumsum(rises, axis=1) - rises
+
+    def evaluate(self, slopes: Vector, rows: Indices | slice) -> Vector:
+        """Return the curves with these slopes at the given rows."""
+        cells = self.cells[rows]
+        return self.levels(slopes).take(cells) + slopes.take(cells) * self.offsets[rows]
+
+    def slope_gradient(self, gradient: Vector, rows: Indices) -> Vector:
+        """Pull a gradient in the result of ``evaluate`` back to the slopes."""
+        cells = self.cells[rows].ravel()
+        within, partial = (
+            np.bincount(cells, part.ravel(), self.widths.size).reshape(-1, _SEGMENTS)
+            for part in (gradient, gradient * self.offsets[rows])
+        )
+        beyond = within.sum(axis=1, keepdims=True) - np.cumsum(within, axis=1)
+        return beyond * self.widths + partial
+
+    def standardised(self, slopes: Vector) -> Vector:
+        """Scale each column's slopes to give it its ``spread``."""
+        slopes = slopes / self.widths.sum(axis=1, keepdims=True)
+        values = self.evaluate(slopes, slice(None))
+        deviations = np.sqrt(self.shares @ (values - self.shares @ values) ** 2)
+        return slopes * (spread(self.commonest) / deviations)[:, None]
+
+
+class Line:
+    """The straight curve that standardises each column."""
+
+    def __init__(self, segments: Segments) -> None:
+        self.segments = segments
+        self.start = segments.standardised(np.ones_like(segments.widths))
+        self.parameters: list[Parameter] = []
+
+    def slopes(self) -> Vector:
+        """Return the slope on each segment."""
+        return self.start
+
+    def forward(self, rows: Indices) -> tuple[Vector, Callable[[Vector], None]]:
+        """Return the centred values at the rows, and what takes their gradient."""
+        slopes = self.slopes()
+        values = self.segments.evaluate(slopes, rows)
+        values -= values.mean(axis=0)
+        return values, lambda gradient: self._backward(gradient, rows, slopes)
+
+    def tables(self, trends: Vector | bool = False) -> tuple[Vector, Vector]:
+        """Return the centred levels and the slopes at ``segments.outer_starts``.
+
+        Beyond the data a curve levels off, except at the ends that ``trends`` marks.
+        """
+        segments, slopes = self.segments, self.slopes()
+        means = segments.shares @ segments.evaluate(slopes, slice(None))
+        starts = segments.outer_starts()
+        used = np.isfinite(starts)
+        cells, offsets = locate(np.where(used, starts, 0).T, segments.starts)
+        levels = segments.levels(slopes).take(cells) + slopes.take(cells) * offsets
+        outer = np.pad(slopes, [(0, 0), (1, 1)])
+        columns, last = np.arange(len(slopes)), used.sum(axis=1) - 1
+        ends = np.column_stack([slopes[:, 0], outer[columns, last - 1]]) * trends
+        outer[:, 0], outer[columns, last] = ends.T
+        return (levels - means).T * used, outer * used
+
+    def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
+        """A line has nothing to learn."""
+
+
+class Curve(Line):
+    """A curve whose slope is a power of the density of the rows, times free factors.
+
+    Power 0 gives the column itself and power 1 its ranks. It starts halfway.
+    """
+
+    def __init__(self, segments: Segments) -> None:
+        self.segments = segments
+        self.crowding = np.clip(segments.crowding, -_CROWDING, _CROWDING)
+        # However far off a few values lie, they leave room for the others.
+        shrinkage = np.minimum(segments.crowding + _CROWDING, 0)
+        self.start = segments.standardised(np.exp(self.crowding / 2 + shrinkage))
+        self.common_power = Parameter((1,), 0.05, stiffness=4)
+        self.powers = Parameter((len(self.start), 1), 0.05, stiffness=16)
+        self.bends = Parameter(self.start.shape, 0.15, 3, reach=0.1, smoothness=8)
+        self.parameters = [self.common_power, self.powers, self.bends]
+
+    def slopes(self) -> Vector:
+        powers = self.common_power.value + self.powers.value
+        return self.start * np.exp(self.bends.value + powers * self.crowding)
+
+    def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
+        bends = self.segments.slope_gradient(gradient, rows) * slopes
+        powers = np.vecdot(bends, self.crowding)
+        self.bends.gradient += bends
+        self.powers.gradient += powers[:, None]
+        self.common_power.gradient += powers.sum()

@@ -1,0 +1,141 @@
+"""Band weights and ridge strength by the marginal likelihood of a Gaussian process."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.threads import one_blas_thread
+from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs._linalg.factors import Cholesky
+
+#: The range of the noise, as a multiple of the kernel's variance over the rows.
+NOISE_RANGE = (1e-6, 1e4)
+
+
+def precision(gram: Vector, ridge: Vector) -> Vector:
+    """Return the matrix A for which ``A @ y`` is kernel ridge's dual solution.
+
+    It is the inverse of ``gram + diag(ridge)``, less the part that an unpenalised
+    intercept takes up.
+    """
+    lower = Cholesky(gram, ridge).lower
+    with one_blas_thread():
+        inverse, _ = lapack.dpotri(lower, lower=1, overwrite_c=1)
+        totals = blas.dsymv(1.0, inverse, np.ones(len(gram)), lower=1)
+    _deflate_and_mirror(inverse.T, totals, totals / totals.sum())
+    return inverse.T
+
+
+@compiled
+def _deflate_and_mirror(upper: Vector, left: Vector, right: Vector) -> None:
+    """Subtract an outer product from the upper triangle, and copy that to the lower."""
+    for i in range(len(upper)):
+        for j in range(i, len(upper)):
+            upper[i, j] = upper[j, i] = upper[i, j] - left[i] * right[j]
+
+
+def fit_evidence(
+    grams: Sequence[Vector],
+    y: Vector,
+    sample_weight: Vector | None = None,
+    *,
+    weights: Vector | None = None,
+    noise: float | None = None,
+    steps: int = 12,
+) -> tuple[Vector, float]:
+    """Fit band weights and a ridge strength by MacKay's fixed-point steps.
+
+    The model is y ~ N(b, v * (sum_k w_k K_k + noise * diag(1 / sample_weight))), with
+    the intercept b integrated out and the amplitude v at its best value.
+
+    Parameters
+    ----------
+    grams : sequence of ndarray of shape (n, n)
+        The float64 kernel matrix of each band.
+    y : ndarray of shape (n,) or (n, t)
+        Targets. The columns share the weights, the noise and the amplitude.
+    sample_weight : ndarray of shape (n,), default=None
+        Positive. A common factor only multiplies the noise.
+    weights : ndarray of shape (n_bands,), default=None
+        Where the weights start; equal by default.
+    noise : float, default=None
+        Where the noise starts; by default at a tenth of the kernel's variance.
+    steps : int, default=12
+        The most steps to take. Each inverts an n by n matrix.
+
+    Returns
+    -------
+    weights : ndarray of shape (n_bands,)
+        They sum to 1.
+    noise : float
+        The alpha of ``sum_j s_j e_j^2 + alpha ||f||^2`` for these weights.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_rkbs.measures.learned import fit_evidence
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> weights, noise = fit_evidence([np.outer(x, x) for x in X.T], X[:, 0])
+    >>> weights.round(3)
+    array([1., 0.])
+    """
+    size = len(y)
+    rows = np.ones(size) if sample_weight is None else sample_weight
+    unit = float(rows.mean())
+    spread = unit / rows
+    weights = np.ones(len(grams)) if weights is None else weights
+    weights = weights / weights.sum()
+    variances = np.array([gram.diagonal().mean() - gram.mean() for gram in grams])
+    varies = variances.max() > 1e-14 * max(gram.diagonal().mean() for gram in grams)
+    if not varies:
+        return weights, unit if noise is None else noise
+    level = 0.1 * float(weights @ variances) if noise is None else noise / unit
+    y = y.reshape(size, -1) - y[0]
+    if not y.any():
+        return weights, level * unit
+    y = y / np.abs(y).max()
+
+    for _ in range(steps):
+        masses, new_level = _step(grams, y, weights, level * spread)
+        new_level *= level / masses.sum()
+        masses /= masses.sum()
+        new_level = float(
+            np.clip(new_level, *np.multiply(NOISE_RANGE, masses @ variances))
+        )
+        change = max(abs(np.log(new_level / level)), np.abs(masses - weights).max())
+        weights, level = masses, new_level
+        if change < 0.01:
+            break
+    return weights, level * unit
+
+
+def _step(
+    grams: Sequence[Vector], y: Vector, weights: Vector, ridge: Vector
+) -> tuple[Vector, float]:
+    """Return the new weights and the factor of the noise, up to a common scale."""
+    if len(grams) == 1:
+        dual, diagonal = _dual_and_diagonal(grams[0], ridge, y)
+        # The band has the freedom that the noise and the intercept leave.
+        freedoms = np.array([len(y) - 1 - ridge @ diagonal])
+    else:
+        total = weights[0] * grams[0]
+        for weight, gram in zip(weights[1:], grams[1:], strict=True):
+            total += weight * gram
+        inverse = precision(total, ridge)
+        dual, diagonal = inverse @ y, inverse.diagonal()
+        freedoms = np.array([np.vdot(inverse, gram) for gram in grams])
+    # Each part grows by the energy that it carries over the freedom that it uses.
+    energies = np.array([np.vdot(dual, gram @ dual) for gram in grams])
+    gains = np.maximum(energies, 1e-100) / np.maximum(freedoms, 1e-10)
+    return weights * gains, ridge @ (dual**2).sum(axis=1) / (ridge @ diagonal)
+
+
+def _dual_and_diagonal(gram: Vector, ridge: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """Return ``precision @ y`` and its diagonal, at half the cost of that matrix."""
+    root = Cholesky(gram, ridge).inverse_root()
+    totals, dual = root @ root.sum(axis=0), root @ (root.T @ y)
+    shares = totals / totals.sum()
+    diagonal = np.vecdot(root, root) - totals * shares
+    return dual - np.outer(shares, dual.sum(axis=0)), diagonal
