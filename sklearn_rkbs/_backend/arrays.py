@@ -16,6 +16,8 @@ from scipy import sparse
 Array: TypeAlias = Any
 Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
+#: Stands in for 0 in a divisor or under a logarithm.
+TINY = 1e-300
 
 
 class Lazy(ABC):
