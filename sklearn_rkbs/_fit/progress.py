@@ -45,18 +45,18 @@ class Progress:
     @contextmanager
     def problem(
         self, index: int, count: int
-    ) -> Iterator[Callable[[float, float], bool]]:
+    ) -> Iterator[Callable[[float, float, str], bool]]:
         """Run one of several problems, and give the solver's ``report`` for it."""
         with self.task("problem", index, None if count <= _MOST_BARS else 0) as task:
             yield task.steps(f"problem {index + 1}/{count}  " if count > 1 else "")
 
-    def steps(self, label: str = "") -> Callable[[float, float], bool]:
+    def steps(self, label: str = "") -> Callable[[float, float, str], bool]:
         """Return a ``report`` that makes each of the solver's steps a part of this."""
         numbers, estimator, context = itertools.count(1), self.estimator, self.context
 
-        def report(objective: float, gap: float) -> bool:
+        def report(objective: float, gap: float, method: str) -> bool:
             if estimator.verbose:  # One write, so that threads cannot mix their lines.
-                state = f"objective {objective:.8g}  gap {gap:.2e}"
+                state = f"objective {objective:.8g}  gap {gap:.2e}  {method}"
                 print(f"{label}step {next(numbers)}  {state}\n", end="", flush=True)
             if self.failures or context is None or context.max_subtasks == 0:
                 return bool(self.failures)

@@ -127,7 +127,8 @@ def minimize(
         attempts.append(records := _Records(first, allowed))
         for _ in islice(steps(problem, records), most_steps - n_iter):
             n_iter += 1
-            if options.report and options.report(records.best.objective, records.gap):
+            state = records.best.objective, records.gap, "dual Newton"
+            if options.report and options.report(*state):
                 short = "stopped"
                 break
         stalled = short == "stalled" and n_iter != options.max_iter

@@ -264,7 +264,7 @@ class _Search:
             strength = nearest.strength * nearest.norm / norm * (1 + 1e-15)
             self._offer(replace(nearest, strength=strength), norm)
         if self.options.report:
-            self.stopped |= self.options.report(self.objective, self.gap)
+            self.stopped |= self.options.report(self.objective, self.gap, "path search")
         return norm
 
     def _objective(self, point: Iterate, norm: float) -> float:

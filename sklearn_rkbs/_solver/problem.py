@@ -237,5 +237,5 @@ class Options:
     tol: float = 1e-4
     #: The most Newton steps; -1 for as many as bring progress.
     max_iter: int = -1
-    #: Called after each step with the objective and the gap. True ends the solve.
-    report: Callable[[float, float], bool] | None = None
+    #: Called after each step with the objective, the gap and the method. True stops.
+    report: Callable[[float, float, str], bool] | None = None

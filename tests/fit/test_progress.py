@@ -161,7 +161,7 @@ def test_verbose_prints_a_line_for_each_step(model, capsys):
     assert capsys.readouterr() == ("", "")
     model = clone(model).set_params(verbose=1).fit(X, y)
     printed = capsys.readouterr().out
-    lines = re.findall(r"^step (\d+)  objective \S+  gap (\S+)$", printed, re.M)
+    lines = re.findall(r"^step (\d+)  objective \S+  gap (\S+)  \w.*$", printed, re.M)
     assert [int(step) for step, _ in lines] == list(range(1, np.sum(model.n_iter_) + 1))
     assert float(lines[-1][1]) == pytest.approx(model.dual_gap_, rel=0.01)
 
