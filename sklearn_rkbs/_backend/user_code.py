@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 # One lock for all functions, as they may share state: Numba's parallel ones do, and
@@ -32,10 +31,3 @@ class OneAtATime:
                 return self.function(*arguments)
             finally:
                 _nesting.depth = outer
-
-
-def guarded(warp: Any) -> Any:
-    """Return a warp that several threads may call, as they may this package's own."""
-    if warp is None or type(warp).__module__.startswith("sklearn_rkbs."):
-        return warp
-    return SimpleNamespace(transform=OneAtATime(warp.transform))

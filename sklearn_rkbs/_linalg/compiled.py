@@ -212,3 +212,18 @@ def multiply_sincs(A: Array, columns: Array, out: Array) -> None:
                 product = row[j] * (near if abs(u) < real(0.5) else far / u)
                 # Subnormal numbers would slow every later step.
                 row[j] = product if abs(product) > real(1e-18) else real(0)
+
+
+@compiled
+def add_signed_sums(columns: Array, weights: Array, out: Array) -> None:
+    """Add sum_i weights[i, j] * sign(columns[k, j] - columns[k, i]) to out[k, j]."""
+    width, size = columns.shape
+    for i in range(size):
+        row = weights[i]
+        for k in range(width):
+            column, total = columns[k], out[k]
+            pivot = column[i]
+            for j in range(size):
+                value, weight = column[j], row[j]
+                above = weight if value > pivot else 0.0
+                total[j] += above - (weight if value < pivot else 0.0)

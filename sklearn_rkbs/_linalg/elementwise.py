@@ -13,6 +13,8 @@ _LOOP_COLUMNS = 16
 # A matrix product errs by the rounding of the rows' squared lengths. Up to this one,
 # that leaves a kernel 12 digits in float64.
 _FAR = 1e4
+# Below this, four terms of the series of a sinc's derivative give all its digits.
+_SERIES_BELOW = 0.1
 
 
 def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
@@ -64,7 +66,7 @@ def plain(array: Array) -> Array:
 
 
 def decayed_product(
-    A: Array, B: Array, squared: bool, weights: Vector
+    A: Array, B: Array, weights: Vector, squared: bool
 ) -> Vector | None:
     """Return ``exp(-distances) @ weights`` in one fused loop, where that is fastest."""
     narrow = not squared or A.shape[1] <= 2 * _LOOP_COLUMNS
@@ -109,6 +111,20 @@ def sinc_products(A: Array, B: Array) -> Array:
         u = xp.abs(A[:, k : k + 1] - B[:, k]) + 1e-30
         out *= xp.sin(u) / u
     return out
+
+
+def sinc_derivative(u: Vector, order: int) -> Vector:
+    """Return sin(u) / u, or its first or second derivative."""
+    level = np.sinc(u / np.pi)
+    if order == 0:
+        return level
+    # Near 0 the closed form cancels, and the series is exact.
+    squares = u * u
+    series = (1 - squares / 10 * (1 - squares / 28 * (1 - squares / 54))) / 3
+    ratio = np.divide(
+        level - np.cos(u), squares, out=series, where=squares > _SERIES_BELOW**2
+    )
+    return -u * ratio if order == 1 else 2 * ratio - level
 
 
 def waves(phases: Array) -> Array:

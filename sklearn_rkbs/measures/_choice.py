@@ -21,9 +21,9 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.streams import RowFunction, Stream, is_remote, sum_rows
 from sklearn_rkbs._backend.threads import block_entries
+from sklearn_rkbs._backend.user_code import OneAtATime
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.rows import MANY_ROWS
-from sklearn_rkbs.measures._bound import bind
 from sklearn_rkbs.measures.discrete import (
     Bands,
     DiscreteMeasure,
@@ -32,7 +32,13 @@ from sklearn_rkbs.measures.discrete import (
     Nodes,
 )
 from sklearn_rkbs.measures.fourier import Cauchy, FourierMeasure, Normal, Uniform
-from sklearn_rkbs.measures.kernels import ChiSquared, Cosine, Polynomial, Precomputed
+from sklearn_rkbs.measures.kernels import (
+    BoundKernel,
+    ChiSquared,
+    Cosine,
+    Polynomial,
+    Precomputed,
+)
 from sklearn_rkbs.measures.landmarks import Landmarks, choose_landmarks
 
 _FOURIER = {"rbf": Normal, "laplacian": Cauchy, "sinc": Uniform}
@@ -129,7 +135,7 @@ class MeasureChoice:
             return Bands([Precomputed()])
         if callable(self.kernel):
             kernel, params = copy.deepcopy((self.kernel, self.kernel_params))
-            return Bands([kernel if params is None else bind(kernel, params, X)])
+            return Bands([kernel if params is None else _bind(kernel, params, X)])
         if self.name == "cosine":
             return Bands([Cosine()])
         if self.name == "chi2":
@@ -200,6 +206,24 @@ def rank_of(measure: DiscreteMeasure) -> int | None:
     if isinstance(measure, Nodes):
         return len(measure.frequencies)
     return len(measure.groups()) if isinstance(measure, Landmarks) else None
+
+
+def _bind(function: Any, params: dict[str, Any], X: Array) -> Any:
+    """Return a function of two matrices or of two rows as one of two matrices."""
+    of_matrices = BoundKernel(function, params, False) if params else function
+    of_rows = BoundKernel(function, params, True)
+    # Sizes that differ from each other and from the width cannot match by accident.
+    sizes = [size for size in (2, 3, 4) if size != X.shape[1]][:2]
+    A, B = (take(X, np.arange(size) % X.shape[0]) for size in sizes)
+    by_rows = not _gives_matrix(of_matrices, A, B) and _gives_matrix(of_rows, A, B)
+    return of_rows if by_rows else of_matrices
+
+
+def _gives_matrix(kernel: Any, A: Array, B: Array) -> bool:
+    try:
+        return len(np.shape(OneAtATime(kernel)(A, B))) == 2
+    except Exception:  # If it takes neither form, the fit raises its error again.
+        return False
 
 
 def _most_features(n_samples: int) -> int:

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, like, take
-from sklearn_rkbs._backend.user_code import guarded
 from sklearn_rkbs._checks import check_matrix
 from sklearn_rkbs._linalg.elementwise import waves
 from sklearn_rkbs._linalg.fourier_features import FourierFeatures
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs.measures._chain_rule import as_input_map
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 
@@ -200,6 +200,6 @@ class Bands(DiscreteMeasure):
     ) -> list[tuple[Kernel, Array]]:
         """Return each band's kernel, or those of ``bands``, with X as it reads it."""
         if self.warp is not None:
-            X = guarded(self.warp).transform(X)
+            X = as_input_map(self.warp).transform(X)
         chosen = self.kernels if bands is None else [self.kernels[k] for k in bands]
         return [(kernel, kernel.embed(X)) for kernel in map(as_kernel, chosen)]

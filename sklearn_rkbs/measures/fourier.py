@@ -7,25 +7,35 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.stats import qmc
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._checks import check_number, generator
 from sklearn_rkbs.measures import kernels
-from sklearn_rkbs.measures._quadrature import unit_points
 from sklearn_rkbs.measures.discrete import Nodes
 
 # Beyond this many rows the nodes are halved, as a fit's cost grows with their square.
 _FEW_ROWS = 8192
 # On very wide input, the frequencies of an automatic count stay within 512 MiB.
 _AUTOMATIC_ENTRIES = 2**26
+# No count of nodes may need more than 2 GiB for its frequencies.
+_MOST_ENTRIES = 2**28
+# The bounds on an automatic count. Nodes on a line are cheap and all of use; in more
+# dimensions a quadrature converges slowly, so it needs many to each radian.
+_FEWEST_NODES, _MOST_ON_A_LINE = 256, 8192
+_NODES_PER_RADIAN, _FEWEST_IN_SPACE, _MOST_IN_SPACE = 128, 1024, 4096
+# Beyond this, independent draws are nearly orthogonal and Sobol points no better.
+_SOBOL_DIMENSIONS = 1024
+# Points keep this far from 0 and 1, where quantile functions are infinite.
+_EDGE = 1e-12
 
 
 class FourierMeasure(BaseEstimator, ABC):
     """A symmetric probability measure on frequencies."""
 
     #: How many typical frequencies wide the range is that nodes must resolve.
-    _reach = 8.0
+    _support_width = 8.0
 
     @abstractmethod
     def kernel(self, center: Vector | None = None) -> kernels.Kernel:
@@ -50,11 +60,12 @@ class FourierMeasure(BaseEstimator, ABC):
         """Return enough nodes for this many rows, which range over these spans."""
         radians = float(self.bandwidths(len(spans)) @ spans)
         if len(spans) == 1:  # Several nodes to each cycle that the data can resolve.
-            wanted, most = max(2 * self._reach * radians, 256), 8192
+            wanted = max(2 * self._support_width * radians, _FEWEST_NODES)
+            most = _MOST_ON_A_LINE
         else:
-            wanted = max(128 * radians, 1024)
-            most = 4096 if n_rows <= _FEW_ROWS else 2048
-            most = min(most, max(_AUTOMATIC_ENTRIES // len(spans), 256))
+            wanted = max(_NODES_PER_RADIAN * radians, _FEWEST_IN_SPACE)
+            most = _MOST_IN_SPACE if n_rows <= _FEW_ROWS else _MOST_IN_SPACE // 2
+            most = min(most, max(_AUTOMATIC_ENTRIES // len(spans), _FEWEST_NODES))
         count = min(2 ** math.ceil(math.log2(min(wanted, most))), most)
         if len(spans) == 1 and math.pi * count < radians:
             warnings.warn(
@@ -88,7 +99,7 @@ class Normal(_GammaMeasure):
     ) -> tuple[Vector, Vector]:
         # A fit needs the rare high frequencies too: draw from a wider Gaussian.
         widening = 1 + 4 / n_features
-        normal = special.ndtri(unit_points(count, n_features, random_state))
+        normal = special.ndtri(_unit_points(count, n_features, random_state))
         logarithms = (1 - widening) / 2 * (normal * normal).sum(axis=1)
         return normal * widening**0.5, np.exp(logarithms - logarithms.max())
 
@@ -96,7 +107,7 @@ class Normal(_GammaMeasure):
 class Cauchy(_GammaMeasure):
     """The measure of the kernel exp(-gamma sum_i |x_i - y_i|)."""
 
-    _reach = 64.0
+    _support_width = 64.0
 
     def kernel(self, center: Vector | None = None) -> kernels.Kernel:
         return kernels.Laplacian(self.gamma, center)
@@ -104,14 +115,14 @@ class Cauchy(_GammaMeasure):
     def _standard_nodes(
         self, count: int, n_features: int, random_state: Any
     ) -> tuple[Vector, Vector]:
-        points = unit_points(count, n_features, random_state)
+        points = _unit_points(count, n_features, random_state)
         return np.tan(np.pi * (points - 0.5)), np.ones(count)
 
 
 class Uniform(_GammaMeasure):
     """The uniform measure on [-gamma, gamma]^d, whose kernel is a product of sincs."""
 
-    _reach = 1.0
+    _support_width = 1.0
 
     def kernel(self, center: Vector | None = None) -> kernels.Kernel:
         return kernels.Sinc(self.gamma, center)
@@ -119,7 +130,7 @@ class Uniform(_GammaMeasure):
     def _standard_nodes(
         self, count: int, n_features: int, random_state: Any
     ) -> tuple[Vector, Vector]:
-        return 2 * unit_points(count, n_features, random_state) - 1, np.ones(count)
+        return 2 * _unit_points(count, n_features, random_state) - 1, np.ones(count)
 
 
 class Matern(FourierMeasure):
@@ -139,7 +150,7 @@ class Matern(FourierMeasure):
     (64, 3)
     """
 
-    _reach = 32.0
+    _support_width = 32.0
 
     def __init__(self, length_scale: Any = 1.0, nu: float = 1.5) -> None:
         self.length_scale = length_scale
@@ -170,8 +181,35 @@ class Matern(FourierMeasure):
         if self.nu == math.inf:
             return Normal()._standard_nodes(count, n_features, random_state)
         if n_features == 1:
-            points = unit_points(count, 1, random_state)
+            points = _unit_points(count, 1, random_state)
             return special.stdtrit(2 * self.nu, points), np.ones(count)
-        points = unit_points(count, n_features + 1, random_state)
+        points = _unit_points(count, n_features + 1, random_state)
         variances = self.nu / special.gammaincinv(self.nu, points[:, -1:])
         return special.ndtri(points[:, :-1]) * np.sqrt(variances), np.ones(count)
+
+
+def _unit_points(count: int, dimension: int, random_state: Any) -> Vector:
+    """Return evenly spaced points of the unit cube, to be mapped to frequencies.
+
+    Their first coordinate is above 1/2, as t and -t are one node.
+    The midpoint rule serves one dimension and a golden-ratio lattice two; neither
+    reads ``random_state``. Scrambled Sobol points serve the rest.
+    """
+    if count * dimension > _MOST_ENTRIES:
+        raise ValueError(
+            f"{count} nodes in {dimension} dimensions would take "
+            f"{count * dimension * 8 / 2**30:.1f} GiB. Lower n_components, or use p=2."
+        )
+    if dimension <= 2:
+        steps = np.arange(count) + 0.5
+        golden = steps * (5**0.5 - 1) / 2 % 1
+        points = np.column_stack([steps / count, golden][:dimension])
+    else:
+        rng = generator(random_state)
+        if dimension > _SOBOL_DIMENSIONS:
+            points = rng.random((count, dimension))
+        else:
+            sobol = qmc.Sobol(dimension, rng=rng)
+            points = sobol.random_base2(int(count - 1).bit_length())[:count]
+    points[:, 0] = (1 + points[:, 0]) / 2
+    return np.clip(points, _EDGE, 1 - _EDGE)

@@ -1,18 +1,19 @@
-"""Positive semidefinite kernels, each split into per-row work and a block of pairs."""
+"""The built-in kernels. Each class has all the formulas of its kernel."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator
 from sklearn.gaussian_process.kernels import RBF, Matern
-from sklearn.metrics.pairwise import additive_chi2_kernel
+from sklearn.metrics.pairwise import additive_chi2_kernel, pairwise_kernels
 from sklearn.utils.validation import check_non_negative
 
 from sklearn_rkbs._backend.arrays import (
+    TINY,
     Array,
     Vector,
     dense,
@@ -22,102 +23,80 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.user_code import OneAtATime
+from sklearn_rkbs._linalg.compiled import add_signed_sums
 from sklearn_rkbs._linalg.elementwise import (
     city_block_distances,
     decay,
     decayed_product,
+    sinc_derivative,
     sinc_products,
     squared_distances,
 )
-from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
+from sklearn_rkbs.measures._kernel import (
+    AffineKernel,
+    Differentiated,
+    ProductKernel,
+    RadialKernel,
+    row_combinations,
+)
+from sklearn_rkbs.measures._kernel import Kernel as Kernel
+
+# Rows at a smaller scaled distance are equal, up to the rounding of its square. They
+# are put where exp(-distance) is still a normal number but adds nothing.
+_EQUAL_ROWS, _FAR_APART = 1e-7, 700.0
 
 
-class Kernel(BaseEstimator, ABC):
-    """Base class of the built-in kernels. Calling one gives its matrix."""
-
-    #: Whether the kernel is positive semidefinite by construction.
-    definite = True
-    #: Whether float32 rows give the kernel to about float32 precision.
-    tolerates_single = True
-
-    def embed(self, X: Array) -> Array:
-        """Return what ``block`` needs of each row of X, as a matrix."""
-        return X
-
-    @abstractmethod
-    def block(self, A: Array, B: Array) -> Array:
-        """Return a new matrix of the kernel between embedded rows."""
-
-    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
-        """Return ``block(A, B) @ weights`` on the host, in bounded memory."""
-        return kernel_product(self.block, A, B, weights)
-
-    def __call__(self, X: Array, Y: Array | None = None) -> Array:
-        A = self.embed(X)
-        return kernel_matrix([(1.0, self.block, A, A if Y is None else self.embed(Y))])
-
-
-class AffineKernel(Kernel):
-    """A kernel of ``(X[:, columns] - center) * scale``.
-
-    Parameters
-    ----------
-    scale : float or ndarray of shape (n_columns,) or (n_columns, k), default=1.0
-        A factor, a factor per column, or a matrix that multiplies from the right.
-    center : ndarray of shape (n_columns,), default=None
-        Subtracted from dense input, which keeps the digits of small distances.
-    columns : ndarray of int, default=None
-        The inputs that the kernel reads; all by default.
-    """
-
-    def __init__(self, scale: Any = 1.0, center: Any = None, columns: Any = None):
-        self.scale = scale
-        self.center = center
-        self.columns = columns
-
-    def embed(self, X: Array) -> Array:
-        X = take(X, self.columns, axis=1)
-        if self.center is not None:
-            X = dense(X) - like(self.center, X)
-        scale = like(self.scale, X)
-        if scale.ndim == 2:
-            return X @ scale
-        return sparse.csr_array(X.multiply(scale)) if sparse.issparse(X) else X * scale
-
-
-class _Decaying(AffineKernel):
-    """exp(-d) of a distance that is a sum over the inputs."""
-
-    _squared: bool
-
-    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
-        fused = decayed_product(A, B, self._squared, weights)
-        return super().product(A, B, weights) if fused is None else fused
-
-
-class Gaussian(_Decaying):
+class Gaussian(RadialKernel):
     """exp(-d^2), with d the Euclidean distance between scaled rows."""
-
-    _squared = True
 
     def block(self, A: Array, B: Array) -> Array:
         return decay(squared_distances(A, B))
 
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        fused = decayed_product(A, B, weights, squared=True)
+        return super().product(A, B, weights) if fused is None else fused
 
-class Laplacian(_Decaying):
+    def _profile_derivative(self, A: Array, B: Array, order: int) -> Vector:
+        return (-1) ** order * self.block(A, B)
+
+    def differentiated_gram(self, A: Vector) -> Differentiated:
+        gram = self.block(A, A)
+        return gram, lambda G: -4 * _weighted_differences(A, G * gram)
+
+
+def _weighted_differences(A: Vector, weights: Vector) -> Vector:
+    """Return sum_j weights[i, j] * (A[i] - A[j]) for each i."""
+    return weights.sum(axis=1)[:, None] * A - weights @ A
+
+
+class Laplacian(ProductKernel):
     """exp(-d), with d the city-block distance between scaled rows."""
-
-    _squared = False
 
     def block(self, A: Array, B: Array) -> Array:
         return decay(city_block_distances(A, B))
 
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        fused = decayed_product(A, B, weights, squared=False)
+        return super().product(A, B, weights) if fused is None else fused
 
-class Exponential(AffineKernel):
-    """exp(-d), with d the Euclidean distance between scaled rows."""
+    def is_smooth(self, A: Vector) -> bool:
+        return False
 
-    def block(self, A: Array, B: Array) -> Array:
-        return decay(namespace(A).sqrt(squared_distances(A, B, exact=True)))
+    def _factor(self, u: Vector, order: int) -> Vector:
+        return self._log_derivative(u) ** order * np.exp(-np.abs(u))
+
+    def _log_derivative(self, u: Vector) -> Vector:
+        return -np.sign(u)
+
+    def differentiated_gram(self, A: Vector) -> Differentiated:
+        gram = self.block(A, A)
+
+        def gradient(G: Vector) -> Vector:
+            out = np.zeros(A.T.shape)
+            add_signed_sums(A.T.copy(), G * gram, out)
+            return -2 * out.T
+
+        return gram, gradient
 
 
 class Linear(AffineKernel):
@@ -129,15 +108,36 @@ class Linear(AffineKernel):
     def product(self, A: Array, B: Array, weights: Vector) -> Vector:
         return to_host(A @ (B.T @ like(weights, B)))
 
+    def is_smooth(self, A: Vector) -> bool:
+        return True
 
-class Sinc(AffineKernel):
+    def derivative(self, A: Vector, U: Vector, B: Vector, V: Vector | None) -> Vector:
+        return U @ (B if V is None else V).T
+
+    def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
+        return np.tile(weights.T @ B, (A.shape[0], 1, 1))
+
+    def differentiated_gram(self, A: Vector) -> Differentiated:
+        return A @ A.T.copy(), lambda G: 2 * (G @ A)
+
+
+class Sinc(ProductKernel):
     """The product over the inputs of sin(u) / u, with u the scaled difference."""
 
     def block(self, A: Array, B: Array) -> Array:
         return sinc_products(dense(A), dense(B))
 
+    def is_smooth(self, A: Vector) -> bool:
+        return True
 
-class MaternKernel(AffineKernel):
+    def _factor(self, u: Vector, order: int) -> Vector:
+        return sinc_derivative(u, order)
+
+    def _log_derivative(self, u: Vector) -> Vector:
+        return sinc_derivative(u, 1) / sinc_derivative(u, 0)
+
+
+class MaternKernel(RadialKernel):
     """The Matern kernel of smoothness ``nu`` of the distance between scaled rows."""
 
     def __init__(
@@ -156,7 +156,7 @@ class MaternKernel(AffineKernel):
         }
         if self.nu in closed_forms:
             return closed_forms[self.nu]() * decay(u)
-        v = np.maximum(to_host(u), 1e-300)
+        v = np.maximum(to_host(u), TINY)
         logarithm = (
             (1 - self.nu) * math.log(2)
             - special.gammaln(self.nu)
@@ -167,6 +167,34 @@ class MaternKernel(AffineKernel):
         # The Bessel function overflows only so near 0 that the series is exact.
         series = 1 - v * v / (4 * max(self.nu - 1, 1))
         return like(np.where(np.isfinite(logarithm), np.exp(logarithm), series), A)
+
+    def is_smooth(self, A: Vector) -> bool:
+        return self.nu > 1
+
+    def _profile_derivative(self, A: Array, B: Array, order: int) -> Vector:
+        nu, rest = self.nu, self.nu - order
+        if rest > 0:  # It is a rougher Matern kernel.
+            scale, rougher = (nu / rest) ** 0.5, MaternKernel(nu=rest)
+            factor = (-nu / 2) ** order / special.poch(rest, order)
+            return factor * rougher.block(A * scale, B * scale)
+        u = np.sqrt(2 * nu * squared_distances(A, B, exact=True))
+        u[u < _EQUAL_ROWS] = _FAR_APART
+        if rest == -0.5:
+            bessel = (np.pi / 2) ** 0.5 * np.exp(-u) / u
+        else:
+            bessel = u**rest * special.kv(rest, u)
+        return (-nu) ** order * 2 ** (1 - nu) / special.gamma(nu) * bessel
+
+    def differentiated_gram(self, A: Vector) -> Differentiated:
+        if self.nu != 1.5:
+            return super().differentiated_gram(A)
+        scaled = np.sqrt(3) * A
+        gram = squared_distances(scaled, scaled)
+        np.sqrt(np.abs(gram, out=gram), out=gram)
+        exponential = decay(gram.copy())
+        gram += 1
+        gram *= exponential
+        return gram, lambda G: -6 * _weighted_differences(A, G * exponential)
 
 
 class Polynomial(Kernel):
@@ -194,6 +222,25 @@ class Polynomial(Kernel):
             power = power * base
         return power
 
+    def is_smooth(self, A: Vector) -> bool:
+        return True
+
+    def derivative(self, A: Vector, U: Vector, B: Vector, V: Vector | None) -> Vector:
+        if V is None:
+            return self._slope(A, B, 1) * (U @ B.T)
+        crossed = (U @ B.T) * (A @ V.T)
+        return self._slope(A, B, 1) * (U @ V.T) + self._slope(A, B, 2) * crossed
+
+    def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
+        return row_combinations(self._slope(A, B, 1), B, weights)
+
+    def _slope(self, A: Array, B: Array, order: int) -> Vector:
+        """Return a derivative in the inner product."""
+        gamma, degree = self.gamma, self.degree
+        factor = gamma**order * np.prod(degree - np.arange(order))
+        rest = degree - order if factor else 0
+        return factor * Polynomial(gamma, rest, self.coef0).block(A, B)
+
 
 class Cosine(Kernel):
     """The cosine of the angle between rows; 0 for a row of zeros."""
@@ -201,10 +248,16 @@ class Cosine(Kernel):
     tolerates_single = False  # Its rows are not scaled, so their squares may overflow.
 
     def block(self, A: Array, B: Array) -> Array:
-        return dense(A @ B.T) / lengths(A)[:, None] / lengths(B)
+        return dense(A @ B.T) / _lengths(A)[:, None] / _lengths(B)
+
+    def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
+        A, sizes = dense(A), _lengths(A)[:, None, None]
+        sums = (weights.T / _lengths(B)) @ B
+        units = A[:, None] / sizes
+        return (sums - units * np.vecdot(units, sums)[:, :, None]) / sizes
 
 
-def lengths(A: Array) -> Array:
+def _lengths(A: Array) -> Array:
     """Return the Euclidean length of each row, but 1 for a row of zeros."""
     squares = (A * A).sum(axis=1) if sparse.issparse(A) else namespace(A).vecdot(A, A)
     xp = namespace(squares)
@@ -225,6 +278,14 @@ class ChiSquared(Kernel):
 
     def block(self, A: Array, B: Array) -> Array:
         return decay(additive_chi2_kernel(dense(A), dense(B)) * -self.gamma)
+
+    def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
+        """Where an input is 0, its slope is the one from above."""
+        A, B, slopes = dense(A), dense(B), []
+        for a, values in zip(A, self.block(A, B), strict=True):
+            shares = np.divide(B, a + B, out=np.zeros_like(B), where=B > 0)
+            slopes.append((weights.T * values) @ (4 * shares**2 - 1))
+        return self.gamma * np.array(slopes)
 
 
 class Precomputed(Kernel):
@@ -263,6 +324,30 @@ class CallableKernel(Kernel):
         if not xp.all(xp.isfinite(block)):
             raise ValueError("The callable kernel returned NaN or infinity.")
         return block
+
+
+class BoundKernel(BaseEstimator):
+    """A user's function with its keyword arguments, as a kernel of two matrices.
+
+    Parameters
+    ----------
+    function : callable
+    params : dict
+        Its keyword arguments.
+    by_rows : bool
+        Whether it takes two rows and returns a number.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], params: dict[str, Any], by_rows: bool
+    ) -> None:
+        self.function = function
+        self.params = params
+        self.by_rows = by_rows
+
+    def __call__(self, X: Array, Y: Array) -> Array:
+        function = partial(self.function, **self.params)
+        return pairwise_kernels(X, Y, function) if self.by_rows else function(X, Y)
 
 
 def _is_thread_safe(function: Any) -> bool:

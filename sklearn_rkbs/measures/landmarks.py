@@ -20,13 +20,13 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.threads import spans
-from sklearn_rkbs._backend.user_code import guarded
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.nystroem import LandmarkColumns, NystroemFeatures
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs.exceptions import IndefiniteKernelError
+from sklearn_rkbs.measures._chain_rule import as_input_map
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, normalised
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
@@ -97,7 +97,8 @@ class Landmarks(FeatureMeasure):
     def sections(self, X: Array) -> LandmarkColumns:
         """Return the kernel sections at the landmarks, for rows that are like X."""
         # Blocks of rows are embedded on several threads.
-        bands = Bands(list(map(as_kernel, self.kernels)), None, guarded(self.warp))
+        warp = None if self.warp is None else as_input_map(self.warp)
+        bands = Bands(list(map(as_kernel, self.kernels)), None, warp)
         points = [
             bands.embed(_points_like(Z, X), np.array([k]))[0][1]
             for k, Z in enumerate(self.points)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs.measures.learned._adam import Parameter
+from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
+from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
 from sklearn_rkbs.measures.learned.warp import locate
 
 # Chebyshev points resolve the tails. With a prime count they are irrational, so no
@@ -13,18 +13,24 @@ from sklearn_rkbs.measures.learned.warp import locate
 _SEGMENTS = 17
 _QUANTILES = (1 - np.cos(np.linspace(0, np.pi, _SEGMENTS + 1)[1:-1])) / 2
 # Densities count up to this logarithm above and below the usual one of their column.
-_CROWDING = 5.0
+_MOST_LOG_DENSITY = 5.0
 # New rows often lie a little beyond the old ones: by this share of the end segment.
 _MARGIN = 0.5
+# A column that varies keeps a positive scale, however light its other rows are.
+_MOST_MODE_SHARE = 1 - 1e-12
+# The more entries a parameter has, the less data each has and the firmer its prior.
+_COMMON_POWER = Tuning(0.05, precision=4)
+_POWERS = Tuning(0.05, precision=16)
+_LOG_FACTORS = Tuning(0.15, precision=3, tail_scale=0.1, smoothness=8)
 
 
-def spread(commonest_share: Vector) -> Vector:
-    """Return the standard deviation to give columns, from their commonest value.
+def target_deviation(mode_share: Vector) -> Vector:
+    """Return the standard deviation to give columns, from the share of their mode.
 
     A column that is nearly constant stays small, or its few other rows would lie far
     from all the rest. One with two values gets a range of 2.
     """
-    share = np.maximum(commonest_share, 0.5)
+    share = np.maximum(mode_share, 0.5)
     return 2 * np.sqrt(share * (1 - share))
 
 
@@ -38,8 +44,8 @@ class Segments:
         shape = (X.shape[1], _SEGMENTS)
         self.shares = weights / weights.sum()
         self.starts = np.full(shape, np.inf)
-        self.widths, self.crowding = np.zeros(shape), np.zeros(shape)
-        self.commonest = np.zeros(X.shape[1])
+        self.widths, self.log_density = np.zeros(shape), np.zeros(shape)
+        self.mode_share = np.zeros(X.shape[1])
         for j, column in enumerate(X.T):
             self._cut(j, column)
         self.cells, self.offsets = locate(X, self.starts)
@@ -53,9 +59,9 @@ class Segments:
         used = slice(len(widths))
         self.starts[j, used], self.widths[j, used] = values[knots[:-1]], widths
         density = np.diff((below - masses / 2)[knots]) / widths
-        crowding = np.log(np.maximum(density * np.median(widths), 1e-300))
-        self.crowding[j, used] = crowding - np.median(crowding)
-        self.commonest[j] = min(masses.max(), 1 - 1e-12)
+        log_density = np.log(np.maximum(density * np.median(widths), TINY))
+        self.log_density[j, used] = log_density - np.median(log_density)
+        self.mode_share[j] = min(masses.max(), _MOST_MODE_SHARE)
 
     def outer_starts(self) -> Vector:
         """Return the starts with one more segment at each end, for values far out."""
@@ -79,7 +85,7 @@ class Segments:
         return self.levels(slopes).take(cells) + slopes.take(cells) * self.offsets[rows]
 
     def slope_gradient(self, gradient: Vector, rows: Indices) -> Vector:
-        """Pull a gradient in the result of ``evaluate`` back to the slopes."""
+        """Turn a gradient in the result of ``evaluate`` into one in the slopes."""
         cells = self.cells[rows].ravel()
         within, partial = (
             np.bincount(cells, part.ravel(), self.widths.size).reshape(-1, _SEGMENTS)
@@ -89,11 +95,11 @@ class Segments:
         return beyond * self.widths + partial
 
     def standardised(self, slopes: Vector) -> Vector:
-        """Scale each column's slopes to give it its ``spread``."""
+        """Scale each column's slopes to give it its ``target_deviation``."""
         slopes = slopes / self.widths.sum(axis=1, keepdims=True)
         values = self.evaluate(slopes, slice(None))
         deviations = np.sqrt(self.shares @ (values - self.shares @ values) ** 2)
-        return slopes * (spread(self.commonest) / deviations)[:, None]
+        return slopes * (target_deviation(self.mode_share) / deviations)[:, None]
 
 
 class Line:
@@ -144,22 +150,24 @@ class Curve(Line):
 
     def __init__(self, segments: Segments) -> None:
         self.segments = segments
-        self.crowding = np.clip(segments.crowding, -_CROWDING, _CROWDING)
+        self.log_density = np.clip(
+            segments.log_density, -_MOST_LOG_DENSITY, _MOST_LOG_DENSITY
+        )
         # However far off a few values lie, they leave room for the others.
-        shrinkage = np.minimum(segments.crowding + _CROWDING, 0)
-        self.start = segments.standardised(np.exp(self.crowding / 2 + shrinkage))
-        self.common_power = Parameter((1,), 0.05, stiffness=4)
-        self.powers = Parameter((len(self.start), 1), 0.05, stiffness=16)
-        self.bends = Parameter(self.start.shape, 0.15, 3, reach=0.1, smoothness=8)
-        self.parameters = [self.common_power, self.powers, self.bends]
+        shrinkage = np.minimum(segments.log_density + _MOST_LOG_DENSITY, 0)
+        self.start = segments.standardised(np.exp(self.log_density / 2 + shrinkage))
+        self.common_power = Parameter((1,), _COMMON_POWER)
+        self.powers = Parameter((len(self.start), 1), _POWERS)
+        self.log_factors = Parameter(self.start.shape, _LOG_FACTORS)
+        self.parameters = [self.common_power, self.powers, self.log_factors]
 
     def slopes(self) -> Vector:
         powers = self.common_power.value + self.powers.value
-        return self.start * np.exp(self.bends.value + powers * self.crowding)
+        return self.start * np.exp(self.log_factors.value + powers * self.log_density)
 
     def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
-        bends = self.segments.slope_gradient(gradient, rows) * slopes
-        powers = np.vecdot(bends, self.crowding)
-        self.bends.gradient += bends
+        log_factors = self.segments.slope_gradient(gradient, rows) * slopes
+        powers = np.vecdot(log_factors, self.log_density)
+        self.log_factors.gradient += log_factors
         self.powers.gradient += powers[:, None]
         self.common_power.gradient += powers.sum()

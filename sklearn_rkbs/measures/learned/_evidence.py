@@ -12,6 +12,14 @@ from sklearn_rkbs._linalg.factors import Cholesky
 
 #: The range of the noise, as a multiple of the kernel's variance over the rows.
 NOISE_RANGE = (1e-6, 1e4)
+#: A smaller share of a number is lost in its rounding.
+ROUNDING = 1e-14
+# The noise starts at this share of that variance, from where few steps reach any other.
+_FIRST_NOISE = 0.1
+# Predictions do not feel a smaller change of a weight or of the noise's logarithm.
+_TOLERANCE = 0.01
+# A band that the data has no use for keeps a positive weight and a finite gain.
+_LEAST_ENERGY, _LEAST_FREEDOM = 1e-100, 1e-10
 
 
 def precision(gram: Vector, ridge: Vector) -> Vector:
@@ -84,21 +92,21 @@ def fit_evidence(
     size = len(y)
     rows = np.ones(size) if sample_weight is None else sample_weight
     unit = float(rows.mean())
-    spread = unit / rows
+    relative_noise = unit / rows
     weights = np.ones(len(grams)) if weights is None else weights
     weights = weights / weights.sum()
     variances = np.array([gram.diagonal().mean() - gram.mean() for gram in grams])
-    varies = variances.max() > 1e-14 * max(gram.diagonal().mean() for gram in grams)
+    varies = variances.max() > ROUNDING * max(gram.diagonal().mean() for gram in grams)
     if not varies:
         return weights, unit if noise is None else noise
-    level = 0.1 * float(weights @ variances) if noise is None else noise / unit
+    level = _FIRST_NOISE * float(weights @ variances) if noise is None else noise / unit
     y = y.reshape(size, -1) - y[0]
     if not y.any():
         return weights, level * unit
     y = y / np.abs(y).max()
 
     for _ in range(steps):
-        masses, new_level = _step(grams, y, weights, level * spread)
+        masses, new_level = _step(grams, y, weights, level * relative_noise)
         new_level *= level / masses.sum()
         masses /= masses.sum()
         new_level = float(
@@ -106,7 +114,7 @@ def fit_evidence(
         )
         change = max(abs(np.log(new_level / level)), np.abs(masses - weights).max())
         weights, level = masses, new_level
-        if change < 0.01:
+        if change < _TOLERANCE:
             break
     return weights, level * unit
 
@@ -128,7 +136,7 @@ def _step(
         freedoms = np.array([np.vdot(inverse, gram) for gram in grams])
     # Each part grows by the energy that it carries over the freedom that it uses.
     energies = np.array([np.vdot(dual, gram @ dual) for gram in grams])
-    gains = np.maximum(energies, 1e-100) / np.maximum(freedoms, 1e-10)
+    gains = np.maximum(energies, _LEAST_ENERGY) / np.maximum(freedoms, _LEAST_FREEDOM)
     return weights * gains, ridge @ (dual**2).sum(axis=1) / (ridge @ diagonal)
 
 

@@ -6,30 +6,35 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.threads import map_blocks
+from sklearn_rkbs.measures._kernel import AffineKernel
 from sklearn_rkbs.measures.discrete import Bands
-from sklearn_rkbs.measures.kernels import (
-    AffineKernel,
-    Gaussian,
-    Laplacian,
-    Linear,
-    MaternKernel,
+from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Linear, MaternKernel
+from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
+from sklearn_rkbs.measures.learned._curves import (
+    Curve,
+    Line,
+    Segments,
+    target_deviation,
 )
-from sklearn_rkbs.measures.learned import _gradients
-from sklearn_rkbs.measures.learned._adam import Parameter
-from sklearn_rkbs.measures.learned._curves import Curve, Line, Segments, spread
 from sklearn_rkbs.measures.learned._evidence import NOISE_RANGE, precision
 from sklearn_rkbs.measures.learned._leave_one_out import kernel_gradient
 from sklearn_rkbs.measures.learned._targets import Targets, varying
 from sklearn_rkbs.measures.learned.warp import Warp
 
-_DIFFERENTIATED = {
-    Laplacian: _gradients.laplacian,
-    MaternKernel: _gradients.matern,
-    Gaussian: _gradients.gaussian,
-    Linear: _gradients.linear,
-}
 # With more inputs than this, a matrix that mixes them has too many entries to learn.
 _MIXED_INPUTS = 300
+# The more entries a parameter has, the less data each has and the firmer its prior.
+_LOG_WEIGHT = _LOG_NOISE = Tuning(0.22)
+_LOG_SCALE = Tuning(0.075, precision=1)
+_RELEVANCE = Tuning(0.15, precision=4, tail_scale=0.3)
+_LOG_SCALES = Tuning(0.15, precision=16, tail_scale=0.4)
+_MIXING = Tuning(0.035, precision=240, tail_scale=0.25)
+# The linear band starts lighter than the others, so that curves get their chance.
+_LINEAR_WEIGHT = 0.4
+# A step costs the cube of its batch. Only a large table repays more and larger steps:
+# one for every so many rows.
+_LARGE_TABLE, _LARGE_BATCH, _ROWS_PER_STEP, _MOST_STEPS = 3000, 512, 60, 150
+_LEAST_BATCH, _SMALL_BATCH, _SMALL_TABLE_STEPS = 32, 384, 50
 
 
 class Band:
@@ -47,13 +52,14 @@ class Band:
         width = len(relevance.value)
         self.kernel, self.curve, self.relevance = kernel, curve, relevance
         self.first_scale, self.first_weight = scale, weight
-        self.log_weight = Parameter((1,), 0.22)
-        self.log_scale = Parameter((1,), 0.075, stiffness=1)
-        self.log_scales = Parameter((width,), 0.15, stiffness=16, reach=0.4)
+        self.log_weight = Parameter((1,), _LOG_WEIGHT)
+        self.log_scale = Parameter((1,), _LOG_SCALE)
+        self.log_scales = Parameter((width,), _LOG_SCALES)
         self.parameters = [self.log_weight, self.log_scale, self.log_scales]
         self.mixing = None
         if mixed:
-            self.mixing = Parameter((width, width), 0.035, 240, reach=0.25 / width)
+            tuning = _MIXING._replace(tail_scale=_MIXING.tail_scale / width)
+            self.mixing = Parameter((width, width), tuning)
             self.parameters.append(self.mixing)
 
     def weight(self) -> float:
@@ -75,7 +81,7 @@ class Band:
         embedded = scaled = warped * scales
         if self.mixing:
             embedded = scaled + scaled @ self.mixing.value
-        gram, to_rows = _DIFFERENTIATED[self.kernel](embedded)
+        gram, to_rows = self.kernel().differentiated_gram(embedded)
 
         def backward(outer: Vector) -> Vector:
             self.log_weight.gradient += self.weight() * np.vdot(outer, gram)
@@ -113,9 +119,9 @@ class Mixture:
         rough, smooth = Curve(self.segments), Curve(self.segments)
         line = Line(self.segments)
         width = len(self.columns)
-        self.relevance = relevance = Parameter((width,), 0.15, stiffness=4, reach=0.3)
+        self.relevance = relevance = Parameter((width,), _RELEVANCE)
         # These scales put two rows at a distance of about 1.
-        deviations = spread(self.segments.commonest)
+        deviations = target_deviation(self.segments.mode_share)
         city_block = 1 / np.sum(deviations**2)
         euclidean = np.sqrt(city_block / 2)
         self.bands = [
@@ -124,9 +130,9 @@ class Mixture:
                 MaternKernel, smooth, relevance, euclidean, mixed=width <= _MIXED_INPUTS
             ),
             Band(Gaussian, line, relevance, euclidean),
-            Band(Linear, line, relevance, euclidean, weight=0.4),
+            Band(Linear, line, relevance, euclidean, weight=_LINEAR_WEIGHT),
         ]
-        self.log_noise = Parameter((1,), 0.22)
+        self.log_noise = Parameter((1,), _LOG_NOISE)
         self.parameters = [relevance, self.log_noise]
         self.parameters += rough.parameters + smooth.parameters
         self.parameters += [p for band in self.bands for p in band.parameters]
@@ -185,7 +191,8 @@ class Mixture:
 
 def _schedule(size: int) -> tuple[int, int]:
     """Return the rows in a batch and the number of steps."""
-    if size > 3000:
-        return 512, min(size // 60, 150)
+    if size > _LARGE_TABLE:
+        return _LARGE_BATCH, min(size // _ROWS_PER_STEP, _MOST_STEPS)
     # Steps on all the rows would fit their noise too closely; halves do not.
-    return min(size, max(size // 2, 32), 384), min(size // 3, 50)
+    batch = min(size, max(size // 2, _LEAST_BATCH), _SMALL_BATCH)
+    return batch, min(size // 3, _SMALL_TABLE_STEPS)

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, namespace, take
+from sklearn_rkbs.measures._chain_rule import InputMap
 
 
 def locate(X: Array, starts: Array) -> tuple[Array, Array]:
@@ -17,17 +18,17 @@ def locate(X: Array, starts: Array) -> tuple[Array, Array]:
     for k in range(1, count):
         segments += xp.astype(starts[:, k] < X, xp.int8)
     cells = xp.astype(segments, xp.int64) + count * xp.arange(width, device=X.device)
-    return cells, X - look_up(starts, cells)
+    return cells, X - _look_up(starts, cells)
 
 
-def look_up(table: Array, cells: Array) -> Array:
+def _look_up(table: Array, cells: Array) -> Array:
     """Return the entries of a table at flat indices of any shape."""
     xp = namespace(table)
     found = xp.take(xp.reshape(table, (-1,)), xp.reshape(cells, (-1,)))
     return xp.reshape(found, cells.shape)
 
 
-class Warp(BaseEstimator):
+class Warp(BaseEstimator, InputMap):
     """Maps each input through several piecewise linear curves.
 
     The first and last segments go on without end.
@@ -67,7 +68,7 @@ class Warp(BaseEstimator):
         X = dense(take(X, np.asarray(self.columns), axis=1))
         cells, offsets = locate(X, like(self.starts, X))
         curves = [
-            look_up(levels, cells) + look_up(slopes, cells) * offsets
+            _look_up(levels, cells) + _look_up(slopes, cells) * offsets
             for levels, slopes in (
                 (like(a, X), like(b, X))
                 for a, b in zip(self.levels, self.slopes, strict=True)
@@ -75,8 +76,30 @@ class Warp(BaseEstimator):
         ]
         return namespace(X).concat(curves, axis=1)
 
+    def push_forward(self, X: Vector, U: Vector) -> Vector:
+        return (self.curve_slopes(X) * U[:, None, self.columns]).reshape(len(X), -1)
 
-class Clip(BaseEstimator):
+    def pull_back(self, X: Array, gradient: Vector) -> Vector:
+        return self.along_curves(gradient, self.curve_slopes(X))
+
+    def curve_slopes(self, X: Array) -> Vector:
+        """Return shape (n, n_curves, n_columns); at a knot, the mean of both sides."""
+        X = dense(take(X, np.asarray(self.columns), axis=1))
+        table = np.reshape(self.slopes, (len(self.slopes), -1))
+        starts, sides = np.array(self.starts), (X, np.nextafter(X, np.inf))
+        left, right = (table[:, locate(side, starts)[0]] for side in sides)
+        return (left + right).transpose(1, 0, 2) / 2
+
+    def along_curves(self, gradient: Vector, moves: Vector) -> Vector:
+        """Return each output's change as each input moves its curves by ``moves``."""
+        size, n_outputs, _ = gradient.shape
+        by_curve = gradient.reshape(size, n_outputs, *moves.shape[1:])
+        out = np.zeros((size, n_outputs, self.n_features))
+        out[:, :, self.columns] = (by_curve * moves[:, None]).sum(axis=2)
+        return out
+
+
+class Clip(BaseEstimator, InputMap):
     """Holds each input within bounds. Sparse input stays sparse.
 
     Parameters
@@ -108,6 +131,16 @@ class Clip(BaseEstimator):
         X.data -= zeros[X.indices]
         ones = sparse.csr_array(np.ones((X.shape[0], 1)))
         return X + ones @ sparse.csr_array(zeros[None])
+
+    def push_forward(self, X: Vector, U: Vector) -> Vector:
+        return U * self._inside(X)
+
+    def pull_back(self, X: Array, gradient: Vector) -> Vector:
+        return gradient * self._inside(X)[:, None]
+
+    def _inside(self, X: Array) -> Vector:
+        X = dense(X)
+        return (self.low <= X) & (self.high >= X)
 
 
 def _check_width(X: Array, n_features: int) -> None:
