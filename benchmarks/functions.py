@@ -118,7 +118,7 @@ def paley_wiener_case(rng):
     """Return the case of 500 values of a function of type pi, at p = 3."""
     x, space = rng.uniform(-60, 60, SIZE), PaleyWienerSpace(np.pi, 3)
     y, k = np.sin(x) * np.cos(0.3 * x) + rng.normal(0, 0.1, SIZE), np.arange(-128, 129)
-    lattice = space.frame(1, False).lattice(range(-128, 129))
+    lattice = space._discretization(1, False).lattice(range(-128, 129))
     quadrature = lattice.envelope(np.eye(len(k))) * lattice.weights ** (1 / 3)
     b = cp.Variable(len(k))
     loss = cp.sum_squares(np.sinc(x[:, None] - k) @ b - y)

@@ -17,7 +17,8 @@ __all__ = ["Averages", "Derivatives", "Values"]
 #: Gives a row for each point: values there, or derivatives along the directions.
 Probe: TypeAlias = Callable[[Vector, Vector | None], Array]
 
-_CHUNK_POINTS = 512
+# Points are read this many at a time, which bounds the memory of their features.
+CHUNK_POINTS = 512
 
 
 def check_points(points: Any, name: str = "X") -> Vector:
@@ -40,21 +41,21 @@ class Functionals:
 
     def __call__(self, function: Any) -> Array:
         """Return these observations of a function of one of the spaces."""
-        return self.observe(function.probe)
+        return self._observe(function._probe)
 
     def __repr__(self) -> str:
         return f"<{len(self)} {type(self).__name__} on {self.points.shape[1]} inputs>"
 
-    def observe(self, probe: Probe) -> Array:
+    def _observe(self, probe: Probe) -> Array:
         """Return a row for each observation."""
-        chunks = spans(len(self.points), _CHUNK_POINTS)
-        return np.concatenate([self.read(probe, chunk) for chunk in chunks])
+        chunks = spans(len(self.points), CHUNK_POINTS)
+        return np.concatenate([self._read(probe, chunk) for chunk in chunks])
 
-    def spread(self, coef: Array) -> Array:
+    def _point_weights(self, coef: Array) -> Array:
         """Return the weight of each point in a combination of the observations."""
         return coef
 
-    def read(self, probe: Probe, chunk: slice) -> Array:
+    def _read(self, probe: Probe, chunk: slice) -> Array:
         """Return what the probe finds at some of the points."""
         directions = None if self.directions is None else self.directions[chunk]
         return probe(self.points[chunk], directions)
@@ -170,12 +171,12 @@ class Averages(Functionals):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def observe(self, probe: Probe) -> Array:
+    def _observe(self, probe: Probe) -> Array:
         """Return a row for each observation."""
-        chunks = spans(len(self.points), _CHUNK_POINTS)
-        return sum(self._shares[:, c] @ self.read(probe, c) for c in chunks)
+        chunks = spans(len(self.points), CHUNK_POINTS)
+        return sum(self._shares[:, c] @ self._read(probe, c) for c in chunks)
 
-    def spread(self, coef: Array) -> Array:
+    def _point_weights(self, coef: Array) -> Array:
         """Return the weight of each point in a combination of the observations."""
         return self._shares.T @ coef
 
@@ -197,7 +198,7 @@ def as_groups(data: Any) -> list[Functionals]:
 
 def observe(groups: Sequence[Functionals], probe: Probe) -> Array:
     """Return a row for each observation of each group, in order."""
-    return np.concatenate([group.observe(probe) for group in groups])
+    return np.concatenate([group._observe(probe) for group in groups])
 
 
 def all_points(groups: Sequence[Functionals]) -> Vector:

@@ -36,10 +36,14 @@ Array = NDArray[np.float64]
 Seed = int | np.random.RandomState | None
 
 # Subspaces are held as dense bases, whose cost grows as the cube of the dimension.
-MAX_DIMENSION = 5_000
+_MAX_DIMENSION = 5_000
+# Relative singular values below this are the rounding of sums of projections.
 _RANK_TOL = 1e-10
 # Far above rounding, even for a penalty that takes roots of computed eigenvalues.
 _VIOLATION_TOL = 1e-6
+# Ranges of powers of ten, since a penalty may fail at one scale alone: for a point,
+# for its entries if they are uneven, and for a step relative to the point.
+_POINT_SCALES, _ENTRY_SCALES, _STEP_SCALES = (-2, 2), (-2, 0), (-3, 1)
 
 
 @dataclass(frozen=True)
@@ -280,7 +284,7 @@ def check_orthomonotone(
         direction = _residual(subspace_map(x), rng.standard_normal((1, *x.shape)))[0]
         if (length := np.linalg.norm(direction)) < _VIOLATION_TOL:
             continue
-        step = direction / length * np.linalg.norm(x) * 10 ** rng.uniform(-3, 1)
+        step = direction / length * np.linalg.norm(x) * 10 ** rng.uniform(*_STEP_SCALES)
         for y in (step, -step):
             if _is_lower(float(penalty(x + y)), float(penalty(x))):
                 return Verdict(trial, "orthomonotonicity", {"x": x, "y": y})
@@ -373,8 +377,10 @@ def _finite(values: ArrayLike, name: str) -> Array:
 
 
 def _check_dimension(size: int) -> None:
-    if not 1 <= size <= MAX_DIMENSION:
-        raise ValueError(f"A point must have 1 to {MAX_DIMENSION} entries, got {size}.")
+    if not 1 <= size <= _MAX_DIMENSION:
+        raise ValueError(
+            f"A point must have 1 to {_MAX_DIMENSION} entries, got {size}."
+        )
 
 
 def _start_trials(
@@ -438,8 +444,8 @@ def _random_point(shape: int | tuple[int, ...], rng: np.random.RandomState) -> A
     if kind == 1:
         x.flat[rng.permutation(x.size)[: rng.randint(x.size)]] = 0.0
     elif kind == 2:
-        x *= 10 ** rng.uniform(-2, 0, x.shape)
+        x *= 10 ** rng.uniform(*_ENTRY_SCALES, x.shape)
     elif kind == 3 and x.ndim == 2:
         rank = rng.randint(1, max(min(x.shape), 2))
         x = x[:, :rank] @ rng.standard_normal((rank, x.shape[1]))
-    return np.asarray(x * 10 ** rng.uniform(-2, 2))
+    return np.asarray(x * 10 ** rng.uniform(*_POINT_SCALES))

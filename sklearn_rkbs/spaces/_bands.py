@@ -1,31 +1,49 @@
 """The space L^p(w; H_k) of whole kernels, under any observations."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_rkbs._backend.arrays import Array, Vector
+from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._losses import make_loss
 from sklearn_rkbs._norms.components import BandComponents
 from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
-from sklearn_rkbs._solver import Element, Options, Problem, Space
+from sklearn_rkbs._solver import Options, Problem, Space
 from sklearn_rkbs._solver.dual import minimize
 from sklearn_rkbs._solver.interpolation import typical_diagonal
-from sklearn_rkbs.functionals import Functionals, Values, all_points, observe
+from sklearn_rkbs.functionals import (
+    CHUNK_POINTS,
+    Functionals,
+    Values,
+    all_points,
+    observe,
+)
 from sklearn_rkbs.measures._chain_rule import push_forward
 from sklearn_rkbs.measures._derivatives import check_smooth, kernel_derivative
 from sklearn_rkbs.measures.kernels import Kernel, Precomputed
-from sklearn_rkbs.spaces._discretization import Discretization, Recorder, Sources
-from sklearn_rkbs.spaces._functions import Series
+from sklearn_rkbs.spaces._discretization import (
+    Discretization,
+    Recorder,
+    Series,
+    Sources,
+    Terms,
+)
+from sklearn_rkbs.spaces.expansions import KernelExpansion
 
 # How many points each round adds in the search for the norm of a sum.
 _ROUNDS = (32, 64, 128, 256, 512)
+# Each is drawn from this many candidates, which favours the large errors.
+_CANDIDATES = 16
+# The search ends once the function is matched, or the norm has settled, to rounding.
+_MATCHED, _SETTLED = 1e-6, 1e-7
+# A larger rise in the last round shows in a norm's leading digits, so it is reported.
+_STILL_RISING = 1e-3
 
 
 class _Scaled(Kernel):
@@ -48,7 +66,7 @@ class _Checked(Precomputed):
 
 
 @dataclass(frozen=True, eq=False)
-class BandDiscretization(Discretization):
+class BandDiscretization(Discretization["BandSeries"]):
     """Kernels, each with a positive weight."""
 
     kernels: list[Kernel]
@@ -59,10 +77,6 @@ class BandDiscretization(Discretization):
     scale: float
     n_features: int
     is_complex: bool = False
-
-    def complexified(self) -> "BandDiscretization":
-        """Return the space whose bands are complex Hilbert spaces."""
-        return replace(self, is_complex=True)
 
     def cross(
         self, kernel: Kernel, X: Vector, U: Vector | None, Y: Vector, V: Vector | None
@@ -76,7 +90,7 @@ class BandDiscretization(Discretization):
         for kernel in self.kernels:
             check_smooth(kernel, push_forward(self.warp, X, None)[0])
 
-    def pose(self, sources: Sources) -> tuple[Space, Recorder]:
+    def pose(self, sources: Sources) -> tuple[Space, Recorder["BandSeries"]]:
         groups = [source for source in sources if isinstance(source, Functionals)]
         if self.is_complex or not all(isinstance(group, Values) for group in groups):
             components = self._matrices(groups)
@@ -86,25 +100,34 @@ class BandDiscretization(Discretization):
             components = BandComponents([*bands])
             components.check_definite()
 
-        def record(a: Vector, element: Element) -> Series:
-            assert isinstance(element, SampledElement)
+        def record(a: Vector, element: SampledElement) -> BandSeries:
             c = self.join(a)
-            return BandSeries(self, groups, np.outer(c, element.eta), c, element.norm)
+            return BandSeries(self, np.outer(c, element.eta), groups, c, element.norm)
 
         return SampledSpace.of(components, self.weights, self.p), record
 
-    def represent(
-        self, terms: Sequence[tuple[Functionals | Series, Array]]
-    ) -> tuple[Series, float]:
+    def represent(self, terms: Terms["BandSeries"]) -> tuple["BandSeries", float]:
         written_out: list[tuple[Functionals, Array]] = []
         for source, coef in terms:
             if isinstance(source, Functionals):
                 written_out.append((source, coef))
             else:
-                assert isinstance(source, BandSeries)
                 least = source.least
                 written_out += least.by_group(coef[0] * least.dual_coef.conj())
         return super().represent(written_out)
+
+    def convert(
+        self, functions: KernelExpansion, index: int, norm: float
+    ) -> "BandSeries":
+        """Return a function of an expansion in these bands, whose norm is known."""
+        serves = np.repeat(functions.served == index, np.diff(functions.bounds), axis=0)
+        c = (functions.coef * serves).sum(axis=1)
+        if c.any():
+            centers, c = dense(functions.centers[np.flatnonzero(c)]), c[c != 0]
+        else:  # A group is never empty.
+            centers, c = np.zeros((1, self.n_features)), np.zeros(1)
+        eta = functions.eta[index, functions.measure.masses() > 0]
+        return BandSeries(self, np.outer(c, eta), [Values(centers)], c, norm)
 
     def _matrices(self, groups: list[Functionals]) -> BandComponents:
         """Return each band's matrix between the observations."""
@@ -123,6 +146,7 @@ class BandDiscretization(Discretization):
         return BandComponents(bands)
 
 
+@dataclass(eq=False)
 class BandSeries(Series):
     """The function sum_k sum_j coef_jk (observation j of K_k(x, .)).
 
@@ -130,20 +154,10 @@ class BandSeries(Series):
     and the norm is known.
     """
 
-    def __init__(
-        self,
-        discretization: BandDiscretization,
-        groups: list[Functionals],
-        coef: Array,
-        dual_coef: Array = None,
-        known_norm: float = np.nan,
-    ) -> None:
-        self.discretization, self.groups, self.coef = discretization, groups, coef
-        self.dual_coef, self.known_norm = dual_coef, known_norm
-        self.n_features, self.is_complex = (
-            discretization.n_features,
-            discretization.is_complex,
-        )
+    discretization: BandDiscretization
+    groups: list[Functionals]
+    dual_coef: Array = None
+    known_norm: float = np.nan
 
     def by_group(self, coef: Array) -> list[tuple[Functionals, Array]]:
         """Return each group with its rows of an array."""
@@ -151,36 +165,29 @@ class BandSeries(Series):
         return list(zip(self.groups, np.split(coef, ends[:-1]), strict=True))
 
     def probe(self, X: Vector, directions: Vector | None) -> Array:
-        out = np.zeros(len(X), self.coef.dtype)
+        space, out = self.discretization, np.zeros(len(X), self.coef.dtype)
         for group, coef in self.by_group(self.coef):
-            weights = group.spread(coef)
+            weights = group._point_weights(coef)
             for k in np.flatnonzero(coef.any(axis=0)):
-                cross = partial(
-                    self.discretization.cross,
-                    self.discretization.kernels[k],
-                    X,
-                    directions,
-                )
-                for chunk in spans(len(weights), 512):
-                    out += group.read(cross, chunk) @ weights[chunk, k]
+                cross = partial(space.cross, space.kernels[k], X, directions)
+                for chunk in spans(len(weights), CHUNK_POINTS):
+                    out += group._read(cross, chunk) @ weights[chunk, k]
         return out
 
     def norm(self) -> float:
         return self.least.known_norm
 
-    def scaled(self, factor: complex) -> "BandSeries":
-        return self._mapped(self.discretization, factor)
-
-    def complexified(self) -> "BandSeries":
-        return self._mapped(self.discretization.complexified(), 1 + 0j)
+    def scaled(self, factor: complex) -> Self:
+        c = None if self.dual_coef is None else factor * self.dual_coef
+        norm = abs(factor) * self.known_norm
+        return replace(self, coef=factor * self.coef, dual_coef=c, known_norm=norm)
 
     def plus(self, other: "BandSeries") -> "BandSeries":
         merged: dict[Functionals, Array] = {}
         for group, coef in self.by_group(self.coef) + other.by_group(other.coef):
             merged[group] = merged.get(group, 0) + coef
-        return BandSeries(
-            self.discretization, list(merged), np.vstack(list(merged.values()))
-        )
+        coef = np.vstack(list(merged.values()))
+        return BandSeries(self.discretization, coef, list(merged))
 
     def semi_inner(self, other: "BandSeries") -> complex:
         least = other.least
@@ -191,21 +198,12 @@ class BandSeries(Series):
         """The same function, split among the bands so that its norm is least."""
         if self.dual_coef is not None:
             return self
-        discretization = self.discretization
-        if discretization.p != 2 and len(discretization.kernels) > 1:
+        space = self.discretization
+        if space.p != 2 and len(space.kernels) > 1:
             return self._searched()
-        c = self.coef.sum(axis=1) / discretization.weights.sum()
+        c = self.coef.sum(axis=1) / space.weights.sum()
         square = np.vdot(c, observe(self.groups, self.probe)).real
-        return BandSeries(
-            discretization, self.groups, self.coef, c, max(square, 0) ** 0.5
-        )
-
-    def _mapped(
-        self, discretization: BandDiscretization, factor: complex
-    ) -> "BandSeries":
-        c = None if self.dual_coef is None else factor * self.dual_coef
-        norm = abs(factor) * self.known_norm
-        return BandSeries(discretization, self.groups, factor * self.coef, c, norm)
+        return replace(self, dual_coef=c, known_norm=max(square, 0) ** 0.5)
 
     def _searched(self) -> "BandSeries":
         """Match the function at ever more points, until the least norm settles.
@@ -216,19 +214,21 @@ class BandSeries(Series):
         groups, rng = list(self.groups), np.random.default_rng(0)
         best, growth = self._matched(groups), 0.0
         for count in _ROUNDS:
-            candidates = Values(_scattered(all_points(self.groups), 16 * count, rng))
-            values = candidates.observe(self.probe)
-            errors = np.abs(values - candidates.observe(best.probe))
-            if errors.max() <= 1e-6 * np.abs(values).max() or not best.known_norm:
+            candidates = Values(
+                _scattered(all_points(self.groups), _CANDIDATES * count, rng)
+            )
+            values = candidates._observe(self.probe)
+            errors = np.abs(values - candidates._observe(best.probe))
+            if errors.max() <= _MATCHED * np.abs(values).max() or not best.known_norm:
                 return best
             chosen = np.argsort(errors / rng.exponential(size=len(errors)))[-count:]
             groups = [*groups, Values(candidates.points[chosen])]
             matched = self._matched(groups)
             growth = matched.known_norm / best.known_norm - 1
             best = matched if growth > 0 else best
-            if growth <= 1e-7:
+            if growth <= _SETTLED:
                 break
-        if growth > 1e-3:
+        if growth > _STILL_RISING:
             warnings.warn(
                 "The norm of this sum on bands is a lower bound that still "
                 f"rose by {growth:.1%} in the last round. With nodes it is exact.",

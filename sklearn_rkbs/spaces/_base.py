@@ -5,21 +5,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._backend.arrays import Array, dense
+from sklearn_rkbs._backend.arrays import Array
 from sklearn_rkbs._checks import check_choice, check_number
-from sklearn_rkbs._solver import Options, warn_if_short
+from sklearn_rkbs._solver import Options
 from sklearn_rkbs.functionals import Functionals, Values, as_groups
 from sklearn_rkbs.regularizers import as_regularizer
-from sklearn_rkbs.spaces._discretization import Discretization
-from sklearn_rkbs.spaces._fitting import FittedFunction, Posed, Request
+from sklearn_rkbs.spaces._discretization import (
+    Discretization,
+    Series,
+    in_one_field,
+    same_parameters,
+)
+from sklearn_rkbs.spaces._fitting import FittedFunction, Request, minimizer
 from sklearn_rkbs.spaces._functions import (
     DualElement,
     Function,
-    Series,
+    check_owns,
     check_width,
-    in_one_field,
+    series_of,
 )
 from sklearn_rkbs.spaces._observations import Observations, joined
 
@@ -27,18 +31,18 @@ from sklearn_rkbs.spaces._observations import Observations, joined
 class FunctionSpace(ABC):
     """A reproducing kernel Banach space. Equation numbers are Zhang and Zhang's."""
 
-    @abstractmethod
-    def discretization_for(
+    def _discretization_for(
         self, groups: list[Functionals], is_complex: bool
     ) -> Discretization:
         """Return the discretized space, after checking that it suits the data."""
+        return self._discretization(groups[0].points.shape[1], is_complex)
 
     @abstractmethod
-    def discretization(self, n_features: int, is_complex: bool) -> Discretization:
+    def _discretization(self, n_features: int, is_complex: bool) -> Discretization:
         """Return the discretized space on this many inputs."""
 
     @abstractmethod
-    def refined(self) -> "FunctionSpace | None":
+    def _refined(self) -> "FunctionSpace | None":
         """Return the space on twice as many fresh nodes, or None if this is exact."""
 
     def __eq__(self, other: object) -> bool:
@@ -147,22 +151,16 @@ class FunctionSpace(ABC):
             checked = checked.made_exact()
             if not phi.scalable:
                 raise ValueError("alpha=0 means interpolation, which Ivanov excludes.")
-        return self.solve(
-            Request(checked, phi, alpha, bool(fit_intercept), terms, prior, options)
+        request = Request(
+            checked, phi, alpha, bool(fit_intercept), terms, prior, options
         )
-
-    def solve(self, request: Request) -> FittedFunction:
-        """Return the minimiser for checked arguments."""
-        posed = Posed(self, request)
-        solution = posed.solve()
-        warn_if_short([solution], request.options.tol)
-        return FittedFunction(posed, solution)
+        return minimizer(self, request)
 
     def norm(self, f: Function | DualElement) -> float:
         """Return the norm of a function, or of an element of the dual space."""
         if isinstance(f, DualElement):
             return float(self._represent(f)[1])
-        return float(self.series_of(f)[0].norm())
+        return float(series_of(self, f)[0].norm())
 
     def semi_inner(self, f: Any, g: Any) -> complex:
         """Return [f, g], which is linear in f alone (equation 7).
@@ -175,7 +173,7 @@ class FunctionSpace(ABC):
 
     def dual(self, f: Function) -> DualElement:
         """Return the dual element of f: the functional that takes g to [g, f]."""
-        (series,) = self.series_of(f)
+        (series,) = series_of(self, f)
         return DualElement(self, [(series, np.ones(1))], series.n_features)
 
     def inverse_dual(self, functional: DualElement) -> Function:
@@ -190,7 +188,7 @@ class FunctionSpace(ABC):
         groups = as_groups(data)
         sizes = [len(group) for group in groups]
         coef = joined(np.ones(sum(sizes)) if coef is None else coef, sizes, "coef")
-        self.discretization_for(groups, False)
+        self._discretization_for(groups, False)
         terms = zip(groups, np.split(coef, np.cumsum(sizes)[:-1]), strict=True)
         return DualElement(self, list(terms), groups[0].points.shape[1])
 
@@ -219,44 +217,14 @@ class FunctionSpace(ABC):
     @abstractmethod
     def _kernel(self, left: Values, right: Values, is_complex: bool) -> Array: ...
 
-    def series_of(self, *functions: Function) -> list[Series]:
-        """Return the coefficients of functions, after checking that they lie here."""
-        for f in functions:
-            self.check_owns(f, Function)
-            check_width(f.series.n_features, functions[0].series.n_features)
-        return [f.series for f in functions]
-
-    def check_owns(self, item: Any, kind: type) -> None:
-        """Raise unless this is a function, or a dual element, of this space."""
-        if not isinstance(item, kind):
-            raise TypeError(f"Expected a {kind.__name__} of the space, got {item!r}.")
-        if (space := vars(item)["space"]) != self:
-            raise ValueError(f"The {kind.__name__} belongs to {space}, not to {self}.")
-
     def _represent(self, functional: DualElement) -> tuple[Series, float]:
-        self.check_owns(functional, DualElement)
+        check_owns(self, functional, DualElement)
         is_complex = any(
             np.iscomplexobj(coef) or (isinstance(source, Series) and source.is_complex)
-            for source, coef in functional.terms
+            for source, coef in functional._terms
         )
         terms = [
             (in_one_field([s], is_complex)[0] if isinstance(s, Series) else s, coef)
-            for s, coef in functional.terms
+            for s, coef in functional._terms
         ]
-        return self.discretization(functional.n_features, is_complex).represent(terms)
-
-
-def same_parameters(a: Any, b: Any) -> bool:
-    """Compare parameters by value, looking into measures, lists and arrays."""
-    if isinstance(a, BaseEstimator) and type(a) is type(b) and a is not b:
-        a, b = (
-            {key: value for key, value in vars(x).items() if key != "eta_"}
-            for x in (a, b)
-        )
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(
-            same_parameters(a[key], b[key]) for key in a
-        )
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(same_parameters, a, b))
-    return a is b or bool(np.array_equal(dense(a), dense(b)))
+        return self._discretization(functional._n_features, is_complex).represent(terms)

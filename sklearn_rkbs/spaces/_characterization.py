@@ -9,6 +9,15 @@ from sklearn_rkbs._solver import Problem, fit_offsets
 from sklearn_rkbs._solver.interpolation import Penalty, typical_diagonal
 from sklearn_rkbs.regularizers import Regularizer
 
+# phi is probed at this multiple of the norm, to tell the boundary of a ball.
+_JUST_OUTSIDE = 1.001
+# A penalty this far above the largest multiplier acts as a constraint.
+_AMPLE = 1e3
+# Enough points for a root mean square to a few percent.
+_MIDPOINTS = 1000
+# Relative to its values, a function that varies less is constant up to rounding.
+_CONSTANT = 1e-12
+
 
 def equation_residual(
     problem: Problem,
@@ -32,8 +41,10 @@ def equation_residual(
         return problem.space.element(a, problem.space.lift(a)).dual_norm
 
     if norm == 0:
-        pull = size(fit_offsets(problem).a)
-        return max(1 - alpha * regularizer.derivative(0.0) / pull, 0.0) if pull else 0.0
+        slope = size(fit_offsets(problem).a)
+        return (
+            max(1 - alpha * regularizer.derivative(0.0) / slope, 0.0) if slope else 0.0
+        )
     loss, base = problem.loss, problem.design @ offsets
     if regularizer.scalable:  # At a kink, one function has many strengths.
         strength = alpha * regularizer.derivative(norm) / (2 * norm) or strength
@@ -51,7 +62,7 @@ def equation_residual(
         return float(imbalance.max(initial=error))
 
     # On the boundary of a ball every slope is a subgradient of phi; inside, only 0.
-    if regularizer.derivative(1.001 * norm) > 0:
+    if regularizer.derivative(_JUST_OUTSIDE * norm) > 0:
         return residual(own, own)
     return min(residual(anchor, 0 * own) for anchor in (own, 0 * own))
 
@@ -59,20 +70,21 @@ def equation_residual(
 def ample_penalty(dual_coef: Vector, strength: float) -> Penalty:
     """Return a penalty that makes a fit's exact rows constraints."""
     largest = float(np.abs(dual_coef).max())
-    return Penalty(1e3 * strength * largest if largest else 1.0)
+    return Penalty(_AMPLE * strength * largest if largest else 1.0)
 
 
 def midpoints(points: Array) -> Array:
     """Return points halfway between random pairs of rows, where no fit is pinned."""
-    first, second = np.random.default_rng(0).integers(points.shape[0], size=(2, 1000))
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(points.shape[0], size=(2, _MIDPOINTS))
     return (points[first] + points[second]) / 2
 
 
 def relative_change(
     coarse: Callable[[Array], Array], fine: Callable[[Array], Array], X: Array
 ) -> Array:
-    """Return the root mean square of the difference, over the spread of ``fine``."""
+    """Return the root mean square change, over the standard deviation of ``fine``."""
     values = fine(X)
     change = np.sqrt(np.mean(np.abs(coarse(X) - values) ** 2, axis=0))
-    spread = np.maximum(values.std(axis=0), 1e-12 * np.abs(values).max(axis=0))
-    return change / np.where(spread > 0, spread, 1)
+    scale = np.maximum(values.std(axis=0), _CONSTANT * np.abs(values).max(axis=0))
+    return change / np.where(scale > 0, scale, 1)

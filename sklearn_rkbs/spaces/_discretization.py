@@ -1,15 +1,17 @@
-"""A discretized space over one field: what turns data into the solver's ``Space``.
+"""Discretized spaces, which turn data into the solver's ``Space``, and their members.
 
 The solver is real. It sees n complex numbers as their real parts and then their
 imaginary parts.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.caching import cached_property
@@ -21,35 +23,95 @@ from sklearn_rkbs._solver import Element, Space
 from sklearn_rkbs.functionals import Functionals
 from sklearn_rkbs.measures._chain_rule import push_forward
 from sklearn_rkbs.measures._derivatives import kernel_derivative
-from sklearn_rkbs.measures.discrete import FeatureMeasure, Nodes
+from sklearn_rkbs.measures.discrete import FeatureMeasure, Inputs, Nodes
 from sklearn_rkbs.measures.kernels import as_kernel
 from sklearn_rkbs.measures.landmarks import Landmarks
-from sklearn_rkbs.spaces._functions import Series
+from sklearn_rkbs.spaces.expansions import FeatureExpansion, LandmarkExpansion
 
+# The matrix of observations is held whole, so a larger one is refused.
+_MOST_GIB = 4
+# At p = 1, components this close to the largest are tied with it, up to rounding.
+_TIED = 1e-9
+
+
+@dataclass(eq=False)
+class Series(ABC):
+    """The coefficients of a member of a discretized space."""
+
+    discretization: "Discretization"
+    coef: Array
+
+    @property
+    def n_features(self) -> int:
+        """The number of inputs."""
+        return self.discretization.n_features
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether the space is over the complex numbers."""
+        return self.discretization.is_complex
+
+    @abstractmethod
+    def probe(self, X: Vector, directions: Vector | None) -> Array:
+        """Return the values at X, or the derivatives along the directions."""
+
+    @abstractmethod
+    def norm(self) -> float:
+        """Return the norm."""
+
+    def scaled(self, factor: complex) -> Self:
+        """Return a multiple. The factor is real unless the series is complex."""
+        return replace(self, coef=factor * self.coef)
+
+    @abstractmethod
+    def plus(self, other: Self) -> Self:
+        """Return the sum with a series over the same field."""
+
+    def complexified(self) -> Self:
+        """Return the same function as a member of the complex space."""
+        complex_space = self.discretization.complexified()
+        return replace(self, discretization=complex_space).scaled(1 + 0j)
+
+    @abstractmethod
+    def semi_inner(self, other: Self) -> complex:
+        """Return [self, other], for a series over the same field."""
+
+
+def in_one_field(series: Sequence[Series], is_complex: bool = False) -> list[Series]:
+    """Return series that are all complex if any is, or if that is asked for."""
+    if is_complex or any(s.is_complex for s in series):
+        return [s if s.is_complex else s.complexified() for s in series]
+    return list(series)
+
+
+S = TypeVar("S", bound=Series)
 #: Observations, or a series g for the one functional [., g].
-Sources: TypeAlias = Sequence[Functionals | Series]
-#: Gives the series of the element of a dual vector.
-Recorder: TypeAlias = Callable[[Vector, Element], Series]
+Sources: TypeAlias = Sequence[Functionals | S]
+#: The sources of a functional, each with its coefficients.
+Terms: TypeAlias = Sequence[tuple[Functionals | S, Array]]
+#: Gives the series of a dual vector, from the solver's element of it.
+Recorder: TypeAlias = Callable[[Vector, Any], S]
 
-_MOST_BYTES = 2**32
 
-
-class Discretization(ABC):
+class Discretization(ABC, Generic[S]):
     """A discretized space on a fixed number of inputs, real or complex."""
 
+    n_features: int
     is_complex: bool
 
     @abstractmethod
-    def pose(self, sources: Sources) -> tuple[Space, Recorder]:
+    def pose(self, sources: Sources[S]) -> tuple[Space, Recorder[S]]:
         """Return the space as these functionals see it."""
 
-    def represent(
-        self, terms: Sequence[tuple[Functionals | Series, Array]]
-    ) -> tuple[Series, float]:
+    def complexified(self: Any) -> Any:
+        """Return the same space over the complex numbers."""
+        return replace(self, is_complex=True)
+
+    def represent(self, terms: Terms[S]) -> tuple[S, float]:
         """Return the function that is dual to a functional, and the norm of both."""
         space, record = self.pose([source for source, _ in terms])
         a = self.split(np.concatenate([coef for _, coef in terms]).conj())
-        element = exact_element(space, a)
+        element = _exact_element(space, a)
         return record(a, element), element.dual_norm
 
     def split(self, values: Array) -> Vector:
@@ -66,25 +128,25 @@ class Discretization(ABC):
             return matrix
         return np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
 
-    def check_size(self, sources: Sources, width: int) -> None:
+    def check_size(self, sources: Sources[S], width: int) -> None:
         """Refuse a matrix of observations that would not fit in memory."""
         count = sum(1 if isinstance(s, Series) else len(s) for s in sources)
-        size = count * width * (32 if self.is_complex else 8)
-        if size > _MOST_BYTES:
+        size = count * width * (32 if self.is_complex else 8) / 2**30
+        if size > _MOST_GIB:
             raise ValueError(
-                f"{count} observations would take {size / 2**30:.0f} GiB here, "
-                "and the limit is 4. Use fewer, or for values alone an estimator."
+                f"{count} observations would take {size:.0f} GiB here, and the limit "
+                f"is {_MOST_GIB}. Use fewer, or for values alone an estimator."
             )
 
 
-def exact_element(space: Space, a: Vector) -> Element:
+def _exact_element(space: Space, a: Vector) -> Element:
     """Return the element of a dual vector, with no stand-in for the norm."""
     lifted = space.lift(a)
     element = space.element(a, lifted)
     if isinstance(element, SampledElement) and element.space.p == 1:
         # Any weights on the largest components would do: keep the measure's own.
         sampled, squares = element.space, element.squares
-        eta = sampled.weights * (squares >= (1 - 1e-9) * squares.max())
+        eta = sampled.weights * (squares >= (1 - _TIED) * squares.max())
         return replace(sampled, weighting=Fixed(eta / eta.sum())).element(a, lifted)
     while (closer := element.sharpened()) is not None:
         element = closer.element(a, lifted)
@@ -92,8 +154,8 @@ def exact_element(space: Space, a: Vector) -> Element:
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureDiscretization(Discretization):
-    """Nodes, landmarks or the inputs themselves, each with a positive weight."""
+class FeatureDiscretization(Discretization["FeatureSeries"]):
+    """Components with explicit features, each with a positive weight."""
 
     measure: FeatureMeasure
     weights: Vector
@@ -101,129 +163,195 @@ class FeatureDiscretization(Discretization):
     #: Multiplies every feature: the p-th root of the measure's mass.
     scale: float
     n_features: int
-    #: Whether each node stands for both t and -t.
-    symmetric: bool
     is_complex: bool = False
-
-    @property
-    def has_waves(self) -> bool:
-        """Whether each component is one complex exponential."""
-        return self.is_complex and isinstance(self.measure, Nodes)
 
     @property
     def groups(self) -> Array:
         """The component of each feature."""
-        return np.arange(len(self.weights)) if self.has_waves else self.measure.groups()
+        return self.measure.groups()
 
-    @cached_property
-    def triangles(self) -> list[Vector]:
-        """What makes the sections at each band's landmarks orthonormal."""
-        assert isinstance(self.measure, Landmarks)
-        return self.measure.triangles()
-
-    def complexified(self) -> "FeatureDiscretization":
-        """Return the complex space, where each signed frequency is a component."""
-        if not (self.symmetric and isinstance(self.measure, Nodes)):
-            return replace(self, is_complex=True)
-        signed = Nodes(np.vstack([self.measure.frequencies, -self.measure.frequencies]))
-        weights = np.tile(self.weights / 2, 2)
-        return replace(self, measure=signed, weights=weights, is_complex=True)
-
+    @abstractmethod
     def features(self, X: Vector, directions: Vector | None) -> Array:
         """Return the features at X, or their derivatives along the directions."""
-        if isinstance(self.measure, Landmarks):
-            return self.scale * self._sections(self.measure, X, directions)
-        if not isinstance(self.measure, Nodes):
-            linear = self.measure.features(X if directions is None else directions)
-            return self.scale * linear
-        waves = self.measure.features(X)
-        waves *= self.scale
-        cosines, sines = np.hsplit(waves, 2)
-        if directions is not None:
-            rates = directions @ self.measure.frequencies.T
-            cosines[:], sines[:] = -rates * sines, rates * cosines
-        return cosines + 1j * sines if self.is_complex else waves
 
-    def _sections(self, bands: Landmarks, X: Vector, U: Vector | None) -> Vector:
-        left, parts = push_forward(bands.warp, X, U), []
-        for kernel, Z, T in zip(
-            bands.kernels, bands.points, self.triangles, strict=True
-        ):
-            right = push_forward(bands.warp, np.asarray(dense(Z), float), None)
-            parts.append(kernel_derivative(as_kernel(kernel), *left, *right) @ T)
-        return np.hstack(parts)
+    @abstractmethod
+    def convert(self, functions: Any, index: int, norm: float) -> "FeatureSeries":
+        """Return a function of an expansion in some of these components."""
 
-    def pose(self, sources: Sources) -> tuple[Space, Recorder]:
+    def complex_coef(self, coef: Vector) -> Array:
+        """Return a real function's coefficients in the complex space."""
+        return coef + 0j
+
+    def pose(self, sources: Sources["FeatureSeries"]) -> tuple[Space, Recorder]:
         self.check_size(sources, len(self.groups))
         rows = [
-            source.observe(self.features)
+            source._observe(self.features)
             if isinstance(source, Functionals)
-            else source.dual_row()  # type: ignore[attr-defined]
+            else source.dual_row()
             for source in sources
         ]
         matrix = self.split_matrix(np.vstack(rows))
         groups = np.tile(self.groups, 1 + self.is_complex)
         components = FeatureComponents(RowMatrix(matrix, len(groups)), groups)
 
-        def record(a: Vector, element: Element) -> Series:
-            assert isinstance(element, SampledElement)
+        def record(a: Vector, element: SampledElement) -> Series:
             return FeatureSeries(self, self.join(element.eta[groups] * element.lifted))
 
         return SampledSpace.of(components, self.weights, self.p), record
 
 
-class FeatureSeries(Series):
-    """The function ``discretization.features(X) @ coef``."""
+class InputDiscretization(FeatureDiscretization):
+    """The inputs themselves."""
 
-    def __init__(self, discretization: FeatureDiscretization, coef: Array) -> None:
-        self.discretization, self.coef = discretization, coef
-        self.n_features, self.is_complex = (
-            discretization.n_features,
-            discretization.is_complex,
+    measure: Inputs
+
+    def features(self, X: Vector, directions: Vector | None) -> Array:
+        return self.scale * self.measure.features(
+            X if directions is None else directions
         )
 
-    def probe(self, X: Vector, directions: Vector | None) -> Array:
-        return self.discretization.features(X, directions) @ self.coef
+    def convert(
+        self, functions: FeatureExpansion, index: int, norm: float
+    ) -> "FeatureSeries":
+        used = np.searchsorted(self.measure.columns, functions.measure.columns)
+        coef = np.zeros(len(self.weights))
+        coef[used] = functions.coef[:, index]
+        return FeatureSeries(self, coef)
 
-    def norm(self) -> float:
-        return power_mean(
-            self._sizes(), self.discretization.weights, self.discretization.p
-        )
 
-    def scaled(self, factor: complex) -> "FeatureSeries":
-        return FeatureSeries(self.discretization, factor * self.coef)
+@dataclass(frozen=True, eq=False)
+class NodeDiscretization(FeatureDiscretization):
+    """A cosine and a sine at each node, or one complex exponential."""
 
-    def plus(self, other: "FeatureSeries") -> "FeatureSeries":
-        return FeatureSeries(self.discretization, self.coef + other.coef)
+    measure: Nodes
+    #: Whether each node stands for both t and -t.
+    symmetric: bool = False
 
-    def complexified(self) -> "FeatureSeries":
-        discretization = self.discretization.complexified()
-        if not discretization.has_waves:
-            return FeatureSeries(discretization, self.coef + 0j)
-        if not discretization.symmetric:
+    @property
+    def groups(self) -> Array:
+        return np.arange(len(self.weights)) if self.is_complex else super().groups
+
+    def features(self, X: Vector, directions: Vector | None) -> Array:
+        features = self.measure.features(X)
+        features *= self.scale
+        cosines, sines = np.hsplit(features, 2)
+        if directions is not None:
+            rates = directions @ self.measure.frequencies.T
+            cosines[:], sines[:] = -rates * sines, rates * cosines
+        return cosines + 1j * sines if self.is_complex else features
+
+    def convert(
+        self, functions: FeatureExpansion, index: int, norm: float
+    ) -> "FeatureSeries":
+        frequencies = functions.measure.frequencies
+        amplitudes = [1, -1j] @ functions.coef[:, index].reshape(2, -1)
+        if functions.center is not None:
+            amplitudes *= np.exp(-1j * (frequencies @ functions.center))
+        coef = np.zeros(len(self.weights), complex)
+        coef[_positions(frequencies, self.measure.frequencies)] = amplitudes
+        return FeatureSeries(self, np.concatenate([coef.real, -coef.imag]))
+
+    def complexified(self) -> Self:
+        """Return the complex space, where each signed frequency is a component."""
+        if not self.symmetric:
+            return super().complexified()
+        signed = Nodes(np.vstack([self.measure.frequencies, -self.measure.frequencies]))
+        weights = np.tile(self.weights / 2, 2)
+        return replace(self, measure=signed, weights=weights, is_complex=True)
+
+    def complex_coef(self, coef: Vector) -> Array:
+        if not self.symmetric:
             raise ValueError(
                 "Over the complex numbers given Nodes are signed frequencies, so a "
                 "real function of them lies in another space. Make every function "
                 "complex: cast its targets, or pass dtype=complex."
             )
-        half = [0.5, -0.5j] @ self.coef.reshape(2, -1)
-        return FeatureSeries(discretization, np.concatenate([half, half.conj()]))
+        half = [0.5, -0.5j] @ coef.reshape(2, -1)
+        return np.concatenate([half, half.conj()])
 
-    def semi_inner(self, other: "FeatureSeries") -> complex:
+
+class LandmarkDiscretization(FeatureDiscretization):
+    """The kernel sections at each band's landmarks, made orthonormal."""
+
+    measure: Landmarks
+
+    @cached_property
+    def _triangles(self) -> list[Vector]:
+        return self.measure.triangles()
+
+    def features(self, X: Vector, directions: Vector | None) -> Array:
+        bands, parts = self.measure, []
+        left = push_forward(bands.warp, X, directions)
+        for kernel, Z, T in zip(
+            bands.kernels, bands.points, self._triangles, strict=True
+        ):
+            right = push_forward(bands.warp, np.asarray(dense(Z), float), None)
+            parts.append(kernel_derivative(as_kernel(kernel), *left, *right) @ T)
+        return self.scale * np.hstack(parts)
+
+    def convert(
+        self, functions: LandmarkExpansion, index: int, norm: float
+    ) -> "FeatureSeries":
+        used, coef = functions.measure, np.zeros(len(self.groups))
+        for j, k in enumerate(_positions(used.kernels, self.measure.kernels)):
+            own = functions.coef[used.groups() == j, index]
+            coef[self.groups == k] = solve_triangular(self._triangles[k], own)
+        return FeatureSeries(self, coef)
+
+
+class FeatureSeries(Series):
+    """The function ``discretization.features(X) @ coef``."""
+
+    discretization: FeatureDiscretization
+
+    def probe(self, X: Vector, directions: Vector | None) -> Array:
+        return self.discretization.features(X, directions) @ self.coef
+
+    def norm(self) -> float:
+        space = self.discretization
+        return power_mean(self._sizes(), space.weights, space.p)
+
+    def plus(self, other: Self) -> Self:
+        return replace(self, coef=self.coef + other.coef)
+
+    def complexified(self) -> Self:
+        space = self.discretization
+        return type(self)(space.complexified(), space.complex_coef(self.coef))
+
+    def semi_inner(self, other: Self) -> complex:
         return other.dual_row() @ self.coef
 
     def dual_row(self) -> Array:
         """Return the semi-inner product of each feature with this function."""
-        sizes, discretization = self._sizes(), self.discretization
+        sizes, space = self._sizes(), self.discretization
         used, slopes = sizes > 0, np.zeros_like(sizes)
-        slopes[used] = (sizes[used] / self.norm()) ** (discretization.p - 2)
-        return (slopes / discretization.weights)[
-            discretization.groups
-        ] * self.coef.conj()
+        slopes[used] = (sizes[used] / self.norm()) ** (space.p - 2)
+        return (slopes / space.weights)[space.groups] * self.coef.conj()
 
     def _sizes(self) -> Vector:
-        largest = np.abs(self.coef).max() or 1.0  # Keeps the squares in range.
-        squares = np.bincount(
-            self.discretization.groups, (np.abs(self.coef) / largest) ** 2
+        space, moduli = self.discretization, np.abs(self.coef)
+        largest = moduli.max() or 1.0  # Keeps the squares in range.
+        squares = np.bincount(space.groups, (moduli / largest) ** 2)
+        return largest * np.sqrt(squares) / space.weights
+
+
+def _positions(some: Iterable[Any], every: Iterable[Any]) -> list[int]:
+    """Return where the items of a subsequence lie in the whole."""
+    rest = enumerate(every)
+    return [next(k for k, x in rest if same_parameters(x, item)) for item in some]
+
+
+def same_parameters(a: Any, b: Any) -> bool:
+    """Compare parameters by value, looking into measures, lists and arrays."""
+    if isinstance(a, BaseEstimator) and type(a) is type(b) and a is not b:
+        a, b = (
+            {key: value for key, value in vars(x).items() if key != "eta_"}
+            for x in (a, b)
         )
-        return largest * np.sqrt(squares) / self.discretization.weights
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(
+            same_parameters(a[key], b[key]) for key in a
+        )
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(same_parameters, a, b))
+    return a is b or bool(np.array_equal(dense(a), dense(b)))

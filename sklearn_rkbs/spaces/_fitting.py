@@ -3,17 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._solver import Options, Problem, Solution, Strength, solve
+from sklearn_rkbs._solver import (
+    Options,
+    Problem,
+    Solution,
+    Strength,
+    solve,
+    warn_if_short,
+)
 from sklearn_rkbs._solver.interpolation import Penalty, constrain
 from sklearn_rkbs.exceptions import ConflictError
-from sklearn_rkbs.functionals import all_points, observe
+from sklearn_rkbs.functionals import Functionals, all_points, observe
 from sklearn_rkbs.measures._chain_rule import difference_steps
 from sklearn_rkbs.regularizers import Power, Regularizer
 from sklearn_rkbs.spaces._characterization import (
@@ -22,11 +29,22 @@ from sklearn_rkbs.spaces._characterization import (
     midpoints,
     relative_change,
 )
-from sklearn_rkbs.spaces._functions import FreeTerms, Function, in_one_field
+from sklearn_rkbs.spaces._discretization import Discretization, in_one_field
+from sklearn_rkbs.spaces._functions import FreeTerms, Function
 from sklearn_rkbs.spaces._observations import Observations
 
-if TYPE_CHECKING:
-    from sklearn_rkbs.spaces._base import FunctionSpace
+# Unpenalised terms with a smaller relative singular value are dependent, to rounding.
+_RANK_TOL = 1e-12
+
+
+class _Discretizable(Protocol):
+    """What a fit asks of a ``FunctionSpace``."""
+
+    def _discretization_for(
+        self, groups: list[Functionals], is_complex: bool
+    ) -> Discretization: ...
+
+    def _refined(self) -> "_Discretizable | None": ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,7 @@ class Request:
 class Posed:
     """A request as the solver sees it."""
 
-    def __init__(self, space: "FunctionSpace", request: Request) -> None:
+    def __init__(self, space: _Discretizable, request: Request) -> None:
         self.space, self.request, groups = space, request, request.data.groups
         steps = difference_steps(all_points(groups))
         bases = [None] * request.fit_intercept + request.unpenalized
@@ -59,12 +77,12 @@ class Posed:
         design = np.hstack([np.zeros((len(request.data.targets), 0)), *self.columns])
         self.prior, shift = request.prior, np.zeros(len(design))
         if isinstance(self.prior, Function):
-            shift = observe(groups, self.prior.probe)
+            shift = observe(groups, self.prior._probe)
         elif self.prior is not None:
             self.prior = FreeTerms(self.prior, np.ones(1), steps)
             shift = observe(groups, self.prior.columns) @ self.prior.coef
         self.shift = shift.astype(np.result_type(shift, design, request.data.targets))
-        self.discretization = space.discretization_for(
+        self.discretization = space._discretization_for(
             groups, np.iscomplexobj(self.shift)
         )
         # Orthonormal columns keep terms such as 1, x and x^2 of a year apart.
@@ -103,7 +121,7 @@ def _whitening(design: Array) -> Array:
     lengths = np.linalg.norm(design, axis=0)
     scales = 1 / np.where(lengths > 0, lengths, 1)
     _, sizes, axes = np.linalg.svd(design * scales, full_matrices=False)
-    kept = sizes > 1e-12 * sizes.max(initial=0)
+    kept = sizes > _RANK_TOL * sizes.max(initial=0)
     return scales[:, None] * axes[kept].conj().T / sizes[kept] * len(design) ** 0.5
 
 
@@ -138,13 +156,10 @@ class FittedFunction(Function):
     """
 
     def __init__(self, posed: Posed, solution: Solution) -> None:
-        point, discretization, request = (
-            solution.point,
-            posed.discretization,
-            posed.request,
-        )
+        point, request = solution.point, posed.request
+        join = posed.discretization.join
         series = posed.record(point.a, point.element).scaled(point.factor)
-        coef = posed.to_terms @ discretization.join(point.offsets)
+        coef = posed.to_terms @ join(point.offsets)
         ends = np.cumsum([columns.shape[1] for columns in posed.columns])
         parts = zip(posed.free, np.split(coef, ends), strict=False)
         free = [replace(term, coef=part) for term, part in parts]
@@ -152,15 +167,15 @@ class FittedFunction(Function):
         if isinstance(posed.prior, FreeTerms):
             free.append(posed.prior)
         elif posed.prior is not None and posed.prior.space == posed.space:
-            series = series.plus(in_one_field([series, posed.prior.series])[1])
-            free += posed.prior.free
+            series = series.plus(in_one_field([series, posed.prior._series])[1])
+            free += posed.prior._free
         elif posed.prior is not None:
             steps = difference_steps(all_points(request.data.groups))
             free.append(FreeTerms(posed.prior, np.ones(1), steps))
         super().__init__(posed.space, series, free)
         self.objective, self.dual_gap = float(solution.objective), float(solution.gap)
         self.n_iter = solution.n_iter
-        self.dual_coef = discretization.join(point.factor * point.a).conj()
+        self.dual_coef = join(point.factor * point.a).conj()
         self.intercept = coef[0].item() if request.fit_intercept else 0.0
         self.unpenalized_coef = coef[int(request.fit_intercept) :]
         self._request, self._offsets = request, point.offsets
@@ -174,14 +189,13 @@ class FittedFunction(Function):
         """
         request = self._request
         posed = Posed(self.space, request)
-        dual_coef = posed.discretization.split(self.dual_coef.conj())
+        split = posed.discretization.split
+        dual_coef = split(self.dual_coef.conj())
         return equation_residual(
             posed.problem(ample_penalty(dual_coef, self._strength)),
             *request.penalty,
             dual_coef=dual_coef,
-            values=posed.discretization.split(
-                observe(request.data.groups, self._change.probe)
-            ),
+            values=split(observe(request.data.groups, self._change.probe)),
             offsets=self._offsets,
             norm=self._change.norm(),
             strength=self._strength,
@@ -201,8 +215,16 @@ class FittedFunction(Function):
             The root mean square of the change, over the standard deviation of f. It
             is 0 in a space that is not a discretization.
         """
-        finer = self.space.refined()
+        finer = self.space._refined()
         if finer is None:
             return 0.0
         points = midpoints(all_points(self._request.data.groups)) if X is None else X
-        return float(relative_change(self, finer.solve(self._request), points))
+        return float(relative_change(self, minimizer(finer, self._request), points))
+
+
+def minimizer(space: _Discretizable, request: Request) -> FittedFunction:
+    """Return the minimiser in a space, and warn if it falls short of ``tol``."""
+    posed = Posed(space, request)
+    solution = posed.solve()
+    warn_if_short([solution], request.options.tol)
+    return FittedFunction(posed, solution)

@@ -12,15 +12,28 @@ from sklearn_rkbs.exceptions import RoughKernelError
 from sklearn_rkbs.functionals import Functionals, Values, all_points
 from sklearn_rkbs.measures._choice import MeasureChoice
 from sklearn_rkbs.measures._derivatives import with_closed_form
-from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure, Nodes
+from sklearn_rkbs.measures.discrete import DiscreteMeasure, FeatureMeasure, Nodes
 from sklearn_rkbs.measures.fourier import Cauchy, FourierMeasure, Matern, Uniform
 from sklearn_rkbs.measures.kernels import as_kernel
+from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.spaces._bands import BandDiscretization
 from sklearn_rkbs.spaces._base import FunctionSpace
-from sklearn_rkbs.spaces._discretization import FeatureDiscretization
+from sklearn_rkbs.spaces._discretization import (
+    FeatureDiscretization,
+    InputDiscretization,
+    LandmarkDiscretization,
+    NodeDiscretization,
+)
+from sklearn_rkbs.spaces._functions import FreeTerms, Function
+from sklearn_rkbs.spaces.expansions import Expansion
 
+# The count cannot follow the data, since functions of one space must be addable.
 _DEFAULT_NODES = 1024
+# Gauss-Legendre rules of this order integrate a few periods to rounding.
 _PANEL_NODES = 16
+# The nodes' kernel is compared at this many rows. Sampling noise alone stays well
+# below this error, so a larger one means that the nodes alias.
+_COMPARED_ROWS, _MOST_KERNEL_ERROR = 256, 0.15
 
 
 class FourierSpace(FunctionSpace):
@@ -85,7 +98,7 @@ class FourierSpace(FunctionSpace):
         shown += f", mass={self.mass:g}" * (self.mass != 1)
         return f"FourierSpace({shown}{f', n_components={count}' * (count != 'auto')})"
 
-    def discretization(
+    def _discretization(
         self, n_features: int, is_complex: bool
     ) -> FeatureDiscretization | BandDiscretization:
         """Return the discretized space on this many inputs."""
@@ -94,24 +107,25 @@ class FourierSpace(FunctionSpace):
         active = np.flatnonzero(masses)
         shared = masses[active], self.p, self.mass ** (1 / self.p), n_features
         discretization: FeatureDiscretization | BandDiscretization
-        if isinstance(measure, FeatureMeasure):
-            named = self._fourier(n_features) is not None
-            discretization = FeatureDiscretization(
-                measure.select(active), *shared, symmetric=named
-            )
+        if isinstance(measure, Nodes):
+            nodes, named = measure.select(active), self._fourier(n_features) is not None
+            discretization = NodeDiscretization(nodes, *shared, symmetric=named)
+        elif isinstance(measure, Landmarks):
+            discretization = LandmarkDiscretization(measure.select(active), *shared)
+        elif isinstance(measure, FeatureMeasure):
+            discretization = InputDiscretization(measure.select(active), *shared)
         else:
-            assert isinstance(measure, Bands)
             given = [measure.kernels[k] for k in active.tolist()]
             kernels = [as_kernel(with_closed_form(kernel)) for kernel in given]
             discretization = BandDiscretization(kernels, measure.warp, *shared)
         return discretization.complexified() if is_complex else discretization
 
-    def discretization_for(
+    def _discretization_for(
         self, groups: list[Functionals], is_complex: bool
     ) -> FeatureDiscretization | BandDiscretization:
         """Return the discretized space, after checking that it suits the data."""
         points = all_points(groups)
-        discretization = self.discretization(points.shape[1], False)
+        discretization = self._discretization(points.shape[1], False)
         fourier = self._fourier(points.shape[1])
         derived = any(group.directions is not None for group in groups)
         if isinstance(discretization, BandDiscretization):
@@ -124,7 +138,7 @@ class FourierSpace(FunctionSpace):
                 _check_resolution(fourier, discretization, points)
         return discretization.complexified() if is_complex else discretization
 
-    def refined(self) -> "FourierSpace | None":
+    def _refined(self) -> "FourierSpace | None":
         """Return the space on twice as many fresh nodes, or None if this is exact."""
         choice = self._choice
         if not self._is_named or (self.p, choice.n_components) == (2, "auto"):
@@ -171,7 +185,7 @@ class FourierSpace(FunctionSpace):
     def _fourier(self, n_features: int) -> FourierMeasure | None:
         return self._choice.fourier(np.zeros((1, n_features)), np.ones(1))
 
-    def _measure(self, n_features: int) -> DiscreteMeasure:
+    def _measure(self, n_features: int) -> Any:
         choice, fourier = self._choice, self._fourier(n_features)
         if fourier is None or choice.n_components != "auto" or self.p == 2:
             return choice.discretize(np.zeros((1, n_features)), np.ones(1), self.p)
@@ -186,17 +200,29 @@ class FourierSpace(FunctionSpace):
             fourier.bandwidths(n_features)
             matrix = factor * fourier.kernel(left.points[0])(left.points, right.points)
             return matrix.astype(complex if is_complex else float)
-        discretization = self.discretization(n_features, is_complex)
-        if isinstance(discretization, FeatureDiscretization) and isinstance(
-            discretization.measure, Nodes
-        ):
-            A, B = (
-                left.observe(discretization.features),
-                right.observe(discretization.features),
-            )
+        discretization = self._discretization(n_features, is_complex)
+        if isinstance(discretization, NodeDiscretization):
+            A, B = (each._observe(discretization.features) for each in (left, right))
             return (A.conj() * discretization.weights[discretization.groups]) @ B.T
         dtype = complex if is_complex else float
         return np.array([right(self.section(x, dtype)) for x in left.points])
+
+
+def to_function(
+    functions: Expansion,
+    index: int,
+    *,
+    measure: DiscreteMeasure,
+    p: float,
+    n_features: int,
+    intercept: float,
+    norm: float,
+) -> Function:
+    """Return a function of the expansion plus an intercept, in the measure's space."""
+    space = FourierSpace(measure, p)
+    discretization: Any = space._discretization(n_features, False)
+    constant = FreeTerms(None, np.array([intercept]), np.ones(n_features))
+    return Function(space, discretization.convert(functions, index, norm), [constant])
 
 
 def _gauss_nodes(gamma: float) -> Nodes:
@@ -231,14 +257,15 @@ def _check_resolution(
     fourier: FourierMeasure, discretization: FeatureDiscretization, X: Vector
 ) -> None:
     """Warn if the nodes do not give the kernel across the span of the data."""
-    X = X[:: -(-len(X) // 256)]
+    X = X[:: -(-len(X) // _COMPARED_ROWS)]
     shifts = X - X[X[:, 0].argmin()]
     cosines = discretization.measure.features(shifts)[:, : len(discretization.weights)]
     exact = fourier.kernel()(shifts, np.zeros_like(X[:1]))[:, 0]
-    if (error := np.abs(cosines @ discretization.weights - exact).max()) > 0.15:
+    if (
+        error := np.abs(cosines @ discretization.weights - exact).max()
+    ) > _MOST_KERNEL_ERROR:
         warnings.warn(
             f"{len(discretization.weights)} nodes are too few for the span of this "
-            "data: their "
-            f"kernel is off by {error:.2f}. Raise n_components.",
+            f"data: their kernel is off by {error:.2f}. Raise n_components.",
             stacklevel=6,
         )

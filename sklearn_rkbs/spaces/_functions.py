@@ -4,55 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Complex
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_rkbs._backend.arrays import Array, Vector
-from sklearn_rkbs.functionals import Functionals, Values, check_points
+from sklearn_rkbs.functionals import Derivatives, Values, check_points
 from sklearn_rkbs.measures._derivatives import central_difference
-
-if TYPE_CHECKING:
-    from sklearn_rkbs.spaces._base import FunctionSpace
-
-
-class Series(ABC):
-    """The coefficients of a member of a discretized space."""
-
-    n_features: int
-    is_complex: bool
-
-    @abstractmethod
-    def probe(self, X: Vector, directions: Vector | None) -> Array:
-        """Return the values at X, or the derivatives along the directions."""
-
-    @abstractmethod
-    def norm(self) -> float:
-        """Return the norm."""
-
-    @abstractmethod
-    def scaled(self, factor: complex) -> Self:
-        """Return a multiple. The factor is real unless the series is complex."""
-
-    @abstractmethod
-    def plus(self, other: Self) -> Self:
-        """Return the sum with a series over the same field."""
-
-    @abstractmethod
-    def complexified(self) -> Self:
-        """Return the same function as a member of the complex space."""
-
-    @abstractmethod
-    def semi_inner(self, other: Self) -> complex:
-        """Return [self, other], for a series over the same field."""
-
-
-def in_one_field(series: Sequence[Series], is_complex: bool = False) -> list[Series]:
-    """Return series that are all complex if any is, or if that is asked for."""
-    if is_complex or any(s.is_complex for s in series):
-        return [s if s.is_complex else s.complexified() for s in series]
-    return list(series)
+from sklearn_rkbs.spaces._discretization import Series, Terms, in_one_field
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +44,8 @@ class FreeTerms:
 class _Vector(ABC):
     """Arithmetic, from a sum and a multiple."""
 
-    space: "FunctionSpace"
+    #: A ``FunctionSpace``, whose module imports this one.
+    space: Any
     # Makes a NumPy scalar on the left defer to __rmul__.
     __array_ufunc__ = None
 
@@ -141,12 +102,12 @@ class Function(_Vector):
     """
 
     def __init__(
-        self, space: "FunctionSpace", series: Series, free: Sequence[FreeTerms] = ()
+        self, space: Any, series: Series, free: Sequence[FreeTerms] = ()
     ) -> None:
-        self.space, self.series, self.free = space, series, list(free)
+        self.space, self._series, self._free = space, series, list(free)
 
     def __repr__(self) -> str:
-        field = "complex" if self.series.is_complex else "real"
+        field = "complex" if self._series.is_complex else "real"
         return f"<{field} {type(self).__name__} in {self.space!r}>"
 
     def __call__(self, X: ArrayLike) -> Array:
@@ -158,31 +119,30 @@ class Function(_Vector):
 
     def gradient(self, X: ArrayLike) -> Array:
         """Return the gradient at each point, shape (n, n_features)."""
-        values = Values(self._points(X))
+        points = self._points(X)
         slopes = [
-            values.observe(lambda X, _, axis=axis: self.probe(X, 0 * X + axis))  # type: ignore[misc]
-            for axis in np.eye(self.series.n_features)
+            Derivatives(points, axis)(self) for axis in np.eye(self._series.n_features)
         ]
         return np.column_stack(slopes)
 
-    def probe(self, X: Vector, directions: Vector | None) -> Array:
+    def _probe(self, X: Vector, directions: Vector | None) -> Array:
         """Return the values at checked points, or the derivatives along directions."""
-        check_width(X.shape[1], self.series.n_features)
-        terms = (term.columns(X, directions) @ term.coef for term in self.free)
-        return sum(terms, start=self.series.probe(X, directions))
+        check_width(X.shape[1], self._series.n_features)
+        terms = (term.columns(X, directions) @ term.coef for term in self._free)
+        return sum(terms, start=self._series.probe(X, directions))
 
     def _points(self, X: ArrayLike) -> Vector:
-        return check_points(np.atleast_2d(X) if self.series.n_features > 1 else X)
+        return check_points(np.atleast_2d(X) if self._series.n_features > 1 else X)
 
     def _plus(self, other: Any) -> "Function":
         if not isinstance(other, Function):
             return NotImplemented
-        left, right = in_one_field(self.space.series_of(self, other))
-        return Function(self.space, left.plus(right), self.free + other.free)
+        left, right = in_one_field(series_of(self.space, self, other))
+        return Function(self.space, left.plus(right), self._free + other._free)
 
     def _times(self, factor: complex) -> "Function":
-        (series,) = in_one_field([self.series], isinstance(factor, complex))
-        free = [FreeTerms(t.basis, factor * t.coef, t.steps) for t in self.free]
+        (series,) = in_one_field([self._series], isinstance(factor, complex))
+        free = [FreeTerms(t.basis, factor * t.coef, t.steps) for t in self._free]
         return Function(self.space, series.scaled(factor), free)
 
 
@@ -205,41 +165,53 @@ class DualElement(_Vector):
     0.632
     """
 
-    def __init__(
-        self,
-        space: "FunctionSpace",
-        terms: Sequence[tuple[Functionals | Series, Array]],
-        n_features: int,
-    ) -> None:
+    def __init__(self, space: Any, terms: Terms, n_features: int) -> None:
         # Each term has coefficients for observations, or one for [., series].
-        self.space, self.terms, self.n_features = space, list(terms), n_features
+        self.space, self._terms, self._n_features = space, list(terms), n_features
 
     def __repr__(self) -> str:
         return f"<DualElement of {self.space!r}>"
 
     def __call__(self, function: Function) -> complex:
         """Return the functional's value at the function."""
-        (series,) = self.space.series_of(function)
-        check_width(self.n_features, series.n_features)
+        (series,) = series_of(self.space, function)
+        check_width(self._n_features, series.n_features)
         total = 0.0
-        for source, coef in self.terms:
+        for source, coef in self._terms:
             if isinstance(source, Series):
                 left, right = in_one_field([series, source])
                 total += coef[0] * left.semi_inner(right)
             else:
-                total += coef @ source.observe(series.probe)
+                total += coef @ source._observe(series.probe)
         return np.asarray(total).item()
 
     def _plus(self, other: Any) -> "DualElement":
         if not isinstance(other, DualElement):
             return NotImplemented
-        self.space.check_owns(other, DualElement)
-        check_width(other.n_features, self.n_features)
-        return DualElement(self.space, self.terms + other.terms, self.n_features)
+        check_owns(self.space, other, DualElement)
+        check_width(other._n_features, self._n_features)
+        return DualElement(self.space, self._terms + other._terms, self._n_features)
 
     def _times(self, factor: complex) -> "DualElement":
-        terms = [(source, factor * coef) for source, coef in self.terms]
-        return DualElement(self.space, terms, self.n_features)
+        terms = [(source, factor * coef) for source, coef in self._terms]
+        return DualElement(self.space, terms, self._n_features)
+
+
+def series_of(space: Any, *functions: Function) -> list[Series]:
+    """Return the coefficients of functions, after checking that they lie in a space."""
+    for f in functions:
+        check_owns(space, f, Function)
+        check_width(f._series.n_features, functions[0]._series.n_features)
+    return [f._series for f in functions]
+
+
+def check_owns(space: Any, item: Any, kind: type[_Vector]) -> None:
+    """Raise unless this is a function, or a dual element, of the space."""
+    if not isinstance(item, kind):
+        raise TypeError(f"Expected a {kind.__name__} of the space, got {item!r}.")
+    if item.space != space:
+        name = kind.__name__
+        raise ValueError(f"The {name} belongs to {item.space}, not to {space}.")
 
 
 def check_width(given: int, expected: int) -> None:

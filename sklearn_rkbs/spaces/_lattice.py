@@ -2,7 +2,7 @@
 
 With f(u) = sum_k b_k sinc(u - k), f(u) = sin(pi u) R(u), where R is the sum of
 (-1)^k b_k / (pi (u - k)). Near the series the integral of |f|^p is a midpoint rule.
-Far from it R is smooth, so |sin|^p is replaced by its mean and the nodes spread out
+Far from it R is smooth, so |sin|^p is replaced by its mean and the nodes are spaced
 geometrically. Coefficients have a row of real parts, and one of imaginary parts if
 they are complex.
 """
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, special
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
@@ -23,7 +23,14 @@ _OVERHANG = 8
 _TAIL_STEP = 0.1
 # The corner of |R| at 0 is rounded over this share of the largest |R|.
 _FLOOR = 1e-10
-_MOST_STEPS = 200
+# The nodes go out to this many times the series' length, where R is c / u.
+_TAIL_LENGTH = 1e3
+# The sincs are orthogonal, so these few corrections of a dual bound reach rounding.
+_CORRECTIONS = 4
+# Newton's method ends at this relative decrement. The two limits are safeguards.
+_DECREMENT, _MOST_STEPS, _MOST_HALVINGS = 1e-12, 200, 40
+# A step must gain this share of what the model predicts, less rounding.
+_ARMIJO, _ROUNDING = 0.1, 1e-15
 
 
 class Lattice:
@@ -39,7 +46,7 @@ class Lattice:
         lags = np.arange(self._length)
         lags[self._cells :] -= self._length
         near = 1 / (np.pi * (lags - _OVERHANG + self._phases[:, None]))
-        logarithms = np.arange(_TAIL_STEP / 2, np.log(1e3 * size), _TAIL_STEP)
+        logarithms = np.arange(_TAIL_STEP / 2, np.log(_TAIL_LENGTH * size), _TAIL_STEP)
         self._distances = _OVERHANG * np.exp(logarithms)
         right = 1 / (np.pi * (self._distances[:, None] + np.arange(size)[::-1]))
         self._near = fft.rfft([near, near**2])
@@ -70,7 +77,7 @@ class Lattice:
         """Return the norm of a function."""
         return power_mean(self.sizes(envelope), self.weights, self.p)
 
-    def flux(self, envelope: Vector) -> Vector:
+    def gradient(self, envelope: Vector) -> Vector:
         """Return the gradient of half the squared norm, as masses at the nodes."""
         sizes = self.sizes(envelope) / (self.norm(envelope) or 1.0)
         return self.weights * np.where(sizes > 0, sizes, 1) ** (self.p - 2) * envelope
@@ -85,11 +92,11 @@ class Lattice:
         if not sizes.any():
             return self.spacing * np.eye(parts * self.size)
         norm = self.norm(envelope)
-        unit, bend = envelope / sizes, (self.p - 2) * trust
+        unit, radial = envelope / sizes, (self.p - 2) * trust
         masses = self.weights * (sizes / norm) ** (self.p - 2)
         blocks = [
             [
-                self._moment(masses * ((i == j) + bend * unit[i] * unit[j]))
+                self._moment(masses * ((i == j) + radial * unit[i] * unit[j]))
                 for j in range(parts)
             ]
             for i in range(parts)
@@ -104,10 +111,10 @@ class Lattice:
 
         Any masses that give the functional bound its norm, by Hoelder's inequality.
         """
-        masses, plain = self.flux(envelope), self._weights(2) / self.spacing
-        for _ in range(4):  # The sincs are orthogonal, so this converges at once.
+        masses, plain = self.gradient(envelope), self._weights(2) / self.spacing
+        for _ in range(_CORRECTIONS):
             masses += plain * self.envelope(functional - self.gather(masses))
-        weights = np.maximum(self.weights, 1e-300)
+        weights = np.maximum(self.weights, TINY)
         return power_mean(
             column_lengths(masses) / weights, weights, self.p / (self.p - 1)
         )
@@ -169,23 +176,22 @@ def dual_function(
     current = max(trials, key=lambda trial: trial.bound)
     trust: Vector | float = 1.0
     for _ in range(_MOST_STEPS if current.bound else 0):
-        residual = functional - lattice.gather(lattice.flux(current.envelope))
+        residual = functional - lattice.gather(lattice.gradient(current.envelope))
         factor = Cholesky(lattice.hessian(current.envelope, trust), 0.0)
         step = factor.solve(residual.ravel()).reshape(residual.shape)
         change = lattice.envelope(step)
         decrement = float(np.vdot(step, residual)) / current.bound**2
-        for length in 0.5 ** np.arange(40):
-            coef, envelope = (
-                current.coef + length * step,
-                current.envelope + length * change,
-            )
+        for length in 0.5 ** np.arange(_MOST_HALVINGS):
+            coef = current.coef + length * step
+            envelope = current.envelope + length * change
             trial = _Trial.of(lattice, functional, coef, envelope)
-            if trial.bound / current.bound - 1 >= 0.1 * length * decrement - 1e-15:
+            gain = trial.bound / current.bound - 1
+            if gain >= _ARMIJO * length * decrement - _ROUNDING:
                 break
         if lattice.p < 2:
             trust = _trust(lattice, current.envelope, change, envelope, trust)
-        current, gain = trial, trial.bound / current.bound - 1
-        if decrement < 1e-12 or gain <= 0:
+        current = trial
+        if decrement < _DECREMENT or gain <= 0:
             break
     return current.coef
 

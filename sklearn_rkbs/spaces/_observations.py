@@ -26,6 +26,8 @@ _READERS = {
     "quantile": ("quantile",),
     "power": ("power",),
 }
+# The solver needs positive weights, so a row of weight 0 gets this share of the most.
+_NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ class Observations:
 def _ignored(size: int, weights: Vector) -> Loss:
     """Return the loss 0, whose dual variables stay at 0."""
     zeros, ones = np.zeros(size), np.ones(size)
-    return BoxLoss(zeros, 1e-12 * weights.max() * ones, zeros, zeros, ridge=ones)
+    return BoxLoss(zeros, _NEGLIGIBLE * weights.max() * ones, zeros, zeros, ridge=ones)
 
 
 def joined(values: Any, sizes: list[int], name: str) -> Array:

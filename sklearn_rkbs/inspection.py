@@ -12,6 +12,8 @@ from sklearn_rkbs._checks import check_number
 from sklearn_rkbs.estimators.cv._selection import BanachSearch
 from sklearn_rkbs.measures.discrete import Inputs, Nodes
 
+__all__ = ["SearchDisplay", "SpectrumDisplay"]
+
 # Dollar signs and underscores in a name that the user chose are not mathematics.
 _PLAIN_TEXT = {"parse_math": False, "usetex": False}
 
@@ -293,16 +295,14 @@ class SearchDisplay:
         """
         self.ax_ = ax = _axes(ax)
         self.figure_, self.lines_, self.fill_between_ = ax.figure, [], []
-        means, spreads = self.scores.mean(axis=0), self.scores.std(axis=0)
+        means, deviations = self.scores.mean(axis=0), self.scores.std(axis=0)
         for j, p in enumerate(self.ps):
             order = np.argsort(self.alphas[:, j])
-            x, y, spread = (each[order, j] for each in (self.alphas, means, spreads))
+            x, y, std = (each[order, j] for each in (self.alphas, means, deviations))
             (line,) = ax.plot(x, y, **{"marker": ".", "label": f"p = {p:g}", **kwargs})
             self.lines_.append(line)
             shade = {"color": line.get_color(), "alpha": 0.12, "linewidth": 0}
-            self.fill_between_.append(
-                ax.fill_between(x, y - spread, y + spread, **shade)
-            )
+            self.fill_between_.append(ax.fill_between(x, y - std, y + std, **shade))
         best = np.nanargmax(means)
         (self.best_,) = ax.plot(
             self.alphas.flat[best], means.flat[best], "k*", markersize=11, label="best"
