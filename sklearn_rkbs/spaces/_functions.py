@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs.functionals import Derivatives, Values, check_points
-from sklearn_rkbs.measures._derivatives import central_difference
+from sklearn_rkbs.measures._chain_rule import central_difference
 from sklearn_rkbs.spaces._discretization import Series, Terms, in_one_field
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._linalg.elementwise import sinc_derivative
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.gram import FeatureGram, Gram
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import Element, Space
 from sklearn_rkbs.functionals import Functionals, Values
-from sklearn_rkbs.measures._derivatives import sinc_derivative
 from sklearn_rkbs.spaces._base import FunctionSpace
 from sklearn_rkbs.spaces._discretization import (
     Discretization,

@@ -21,8 +21,6 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.streams import map_rows
 from sklearn_rkbs._linalg.nystroem import embedding_step
 from sklearn_rkbs.measures._chain_rule import (
-    along_curves,
-    curve_slopes,
     pull_back,
     push_forward,
 )
@@ -131,9 +129,9 @@ class _SectionExpansion(Expansion):
         curves -= np.tensordot(shares, curves, 1)
         seen = np.sqrt(np.tensordot(shares, curves**2, 1))
         # An input that seldom varies may be constant on these rows.
-        linearized = curve_slopes(warp, X[:1]) * deviations[warp.columns]
+        linearized = warp.curve_slopes(X[:1]) * deviations[warp.columns]
         moves = np.where(seen > 0, seen, linearized)
-        return along_curves(warp, self._warped_gradient(X), moves)
+        return warp.along_curves(self._warped_gradient(X), moves)
 
     def _warped_gradient(self, X: Array) -> Vector:
         """Return the gradients in the inputs as the kernels read them."""
