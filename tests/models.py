@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 from sklearn.base import is_classifier
 
 from sklearn_rkbs import (
@@ -42,6 +43,12 @@ def peak_bytes(function, *arguments):
 def name_of(value):
     """Return a test id, if the value is an estimator."""
     return "".join(repr(value).split())[:90] if hasattr(value, "_repr_html_") else None
+
+
+def each_model(*groups):
+    """Run a test on a fresh copy of each model."""
+    models = [model for group in groups for model in group]
+    return pytest.mark.parametrize("model", models, ids=name_of, indirect=True)
 
 
 def takes_labels(model):

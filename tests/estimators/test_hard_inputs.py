@@ -18,7 +18,7 @@ from models import (
     assert_certified,
     assert_same,
     data_for,
-    name_of,
+    each_model,
     one_of_each,
     outputs,
     peak_bytes,
@@ -68,22 +68,11 @@ WITH_KERNELS = MATRIX[:3]
 SEARCHING = [small_search(cls) for cls in SEARCHES]
 
 
-def each(*groups):
-    """Run a test on a fresh copy of each model."""
-    models = [model for group in groups for model in group]
-    return pytest.mark.parametrize("model", models, ids=name_of, indirect=True)
-
-
-@pytest.fixture
-def model(request):
-    return clone(request.param)
-
-
 def refit(model, X, y, sample_weight=None, **params):
     return clone(model).set_params(**params).fit(X, y, sample_weight)
 
 
-@each(CLASSIFIERS, [BanachSVC(loss="log_loss"), small_search(BanachSVCCV)])
+@each_model(CLASSIFIERS, [BanachSVC(loss="log_loss"), small_search(BanachSVCCV)])
 @pytest.mark.parametrize("absent", [0, 1, 2])
 def test_class_without_weight(model, absent):
     X, y = data_for(model)
@@ -97,7 +86,7 @@ def test_class_without_weight(model, absent):
     assert labels[absent] not in model.predict(queries)
 
 
-@each(one_of_each())
+@each_model(one_of_each())
 def test_weights_that_cannot_be_used(model):
     X, y = data_for(model)
     for weights, cause in [
@@ -113,7 +102,7 @@ def test_weights_that_cannot_be_used(model):
 BALANCED = [clone(each).set_params(class_weight="balanced") for each in CLASSIFIERS]
 
 
-@each(PLAIN, BALANCED, MATRIX)
+@each_model(PLAIN, BALANCED, MATRIX)
 def test_integer_weights_are_repeated_rows(model):
     X, y = data_for(model)
     counts = np.random.default_rng(1).integers(0, 4, len(y))
@@ -121,7 +110,7 @@ def test_integer_weights_are_repeated_rows(model):
     assert_same(outputs(model.fit(X, y, counts), X), outputs(repeated, X), 1e-7)
 
 
-@each(PLAIN, MATRIX, SEARCHING)
+@each_model(PLAIN, MATRIX, SEARCHING)
 def test_automatic_strength_ignores_the_scale_of_weights(model):
     X, y = data_for(model)
     weights = np.random.default_rng(1).dirichlet(np.ones(len(y)))
@@ -130,7 +119,7 @@ def test_automatic_strength_ignores_the_scale_of_weights(model):
     assert_same(outputs(model.fit(X, y, weights), X), expected, 1e-3)
 
 
-@each(CLASSIFIERS, [small_search(BanachSVCCV, kernel="rbf")])
+@each_model(CLASSIFIERS, [small_search(BanachSVCCV, kernel="rbf")])
 @pytest.mark.parametrize("loss", ["hinge", "log_loss"])
 @pytest.mark.parametrize("n", [6, 45])
 def test_predictions_agree_with_scores(model, loss, n):
@@ -142,7 +131,7 @@ def test_predictions_agree_with_scores(model, loss, n):
         assert_array_equal(predicted, model.predict_proba(grid).argmax(axis=1))
 
 
-@each([m for m in PLAIN + SEARCHING if not isinstance(m, BanachKernelRidge)])
+@each_model([m for m in PLAIN + SEARCHING if not isinstance(m, BanachKernelRidge)])
 def test_support_indexes_the_given_rows(model):
     X, y = data_for(model)
     model.fit(X, y, sample_weight=np.arange(len(y)) >= 5)
@@ -162,7 +151,7 @@ def test_two_close_rows_far_from_the_origin(cls, kernel, C):
         assert_array_equal(model.predict(X), y)
 
 
-@each(
+@each_model(
     [cls(kernel=kernel) for cls in CORE for kernel in ("auto", "linear")],
     [cls(kernel="rbf", n_components=32) for cls in CORE],
     [BanachMultiTaskRegressor(), BanachMetricLearner(), BanachPairwiseRegressor()],
@@ -176,7 +165,7 @@ def test_extreme_exponents_and_targets(model, p):
         assert np.all(model.dual_gap_ <= model.tol * model.objective_)
 
 
-@each(PLAIN, SEARCHING, MATRIX[:2], [cls(kernel="sinc") for cls in CORE])
+@each_model(PLAIN, SEARCHING, MATRIX[:2], [cls(kernel="sinc") for cls in CORE])
 def test_constant_inputs(model):
     X, y = data_for(model)
     model.fit(np.full_like(X, 0.1), y)
@@ -184,7 +173,7 @@ def test_constant_inputs(model):
     assert np.ptp(outputs(model, X), axis=0).max() < 1e-6
 
 
-@each(REGRESSORS, MATRIX[:2], MATRIX[3:], SEARCHING[:2])
+@each_model(REGRESSORS, MATRIX[:2], MATRIX[3:], SEARCHING[:2])
 @pytest.mark.parametrize("value", [0.0, 0.1, -3e8])
 def test_constant_targets_and_one_row(model, value):
     X, y = data_for(model)
@@ -193,7 +182,7 @@ def test_constant_targets_and_one_row(model, value):
         assert_allclose(model.fit(X[:1], [value]).predict(X), value)
 
 
-@each(REGRESSORS, MATRIX[:2], MATRIX[3:])
+@each_model(REGRESSORS, MATRIX[:2], MATRIX[3:])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_targets_that_are_zero_but_for_one(model, fit_intercept):
     X, _ = data_for(model)
@@ -201,14 +190,14 @@ def test_targets_that_are_zero_but_for_one(model, fit_intercept):
     assert_certified(model, X)
 
 
-@each(CLASSIFIERS[:2], SEARCHING[2:], [BanachMetricLearner()])
+@each_model(CLASSIFIERS[:2], SEARCHING[2:], [BanachMetricLearner()])
 @pytest.mark.parametrize("n", [1, 30])
 def test_one_class_is_refused(model, n):
     with pytest.raises(ValueError, match=r"\bclass"):
         model.fit(data_for(model)[0][:n], np.zeros(n))
 
 
-@each([m for m in PLAIN + MATRIX + SEARCHING if hasattr(m, "epsilon")])
+@each_model([m for m in PLAIN + MATRIX + SEARCHING if hasattr(m, "epsilon")])
 def test_tube_wider_than_the_targets(model):
     X, y = data_for(model)
     model.set_params(loss="epsilon_insensitive", epsilon=100).fit(X, y)
@@ -228,7 +217,7 @@ SQUARED = [
 ]
 
 
-@each(SQUARED)
+@each_model(SQUARED)
 def test_repeated_inputs_with_different_targets(model):
     points, y = data_for(model, 5)[0], np.random.default_rng(0).normal(size=20)
     X = points.repeat(4, axis=0)
@@ -245,7 +234,7 @@ def test_search_names_the_conflicting_rows():
         small_search(BanachKernelRidgeCV, alphas=[0], kernel="laplacian").fit(X, y)
 
 
-@each([m for m in NAMED if not is_classifier(m)])
+@each_model([m for m in NAMED if not is_classifier(m)])
 @pytest.mark.parametrize("alpha", ["auto", 0.1, np.geomspace(0.01, 10, 15)])
 def test_more_targets_than_rows(model, alpha):
     rng = np.random.default_rng(0)
@@ -268,7 +257,7 @@ def untidy_csr(X):
     return matrix
 
 
-@each(PLAIN, WITH_KERNELS, SEARCHING[:1])
+@each_model(PLAIN, WITH_KERNELS, SEARCHING[:1])
 @pytest.mark.parametrize("width", [3, 2100])
 def test_untidy_sparse_input(model, width):
     narrow, y = data_for(model)
@@ -282,7 +271,7 @@ def test_untidy_sparse_input(model, width):
     assert_array_equal(matrix.indices, untidy_csr(X).indices)
 
 
-@each(
+@each_model(
     [cls(kernel=kernel) for cls in CORE for kernel in ("auto", "rbf", "linear")],
     [BanachSVC(kernel="laplacian"), BanachSVC(kernel="poly")],
     [BanachMultiTaskRegressor(1.0), BanachMetricLearner(kernel="rbf", n_rounds=1)],
@@ -294,7 +283,7 @@ def test_wide_sparse_input_stays_sparse(model):
     assert peak_bytes(lambda: outputs(model.fit(X, y), X)) < 4 * np.prod(shape)
 
 
-@each(PLAIN, MATRIX, SEARCHING)
+@each_model(PLAIN, MATRIX, SEARCHING)
 def test_read_only_inputs_and_models(model, tmp_path):
     X, y = data_for(model)
     given = X, y, np.linspace(1, 2, len(y))
@@ -313,14 +302,16 @@ def test_read_only_inputs_and_models(model, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
-@each([BanachSVC(), BanachSVC(kernel="rbf"), BanachSVCCV(), BanachMetricLearner()])
+@each_model(
+    [BanachSVC(), BanachSVC(kernel="rbf"), BanachSVCCV(), BanachMetricLearner()]
+)
 def test_every_label_distinct(model):
     X = np.random.default_rng(0).normal(size=(47_000, 2))
     with pytest.raises(ValueError, match=r"\bclass"):
         model.fit(X, np.arange(len(X)))
 
 
-@each(
+@each_model(
     [BanachKernelRidge(), BanachRegressor(kernel="rbf", p=1.5, n_components=64)],
     [BanachSVC(kernel="rbf"), BanachMultiTaskRegressor(1.0, kernel="rbf")],
     [BanachPairwiseRegressor(1.0)],
@@ -335,7 +326,7 @@ def test_a_million_predictions(model):
 WARM = [m for m in PLAIN + MATRIX if hasattr(m, "warm_start")]
 
 
-@each(WARM)
+@each_model(WARM)
 def test_warm_start_after_any_change(model):
     X, y = data_for(model, 40)
     model.set_params(alpha=0.3, warm_start=True, tol=1e-9).fit(X[:30], y[:30])
@@ -356,7 +347,7 @@ def test_warm_start_after_any_change(model):
         assert_allclose(model.norm_, cold.norm_, rtol=1e-3, atol=1e-3)
 
 
-@each(WARM)
+@each_model(WARM)
 @pytest.mark.parametrize("regularizer", ["squared", "linear"])
 def test_identical_warm_refit_is_nearly_free(model, regularizer):
     X, y = data_for(model)
@@ -366,7 +357,7 @@ def test_identical_warm_refit_is_nearly_free(model, regularizer):
     assert_allclose(model.objective_, objective, rtol=model.tol)
 
 
-@each(
+@each_model(
     [cls(p=2) for cls in CORE],
     [small_search(cls, ps=[2]) for cls in SEARCHES],
     [BanachMultiTaskRegressor(0.1)],
@@ -406,7 +397,7 @@ def test_every_combination(loss, space):
         assert_certified(model, X)
 
 
-@each(one_of_each())
+@each_model(one_of_each())
 @pytest.mark.parametrize(
     ("bad", "cause"), [(np.nan, "NaN"), (np.inf, "infinity"), ("high", "string")]
 )
@@ -420,7 +411,7 @@ def test_entries_that_are_not_numbers(model, bad, cause):
         outputs(model.fit(X, y), spoiled)
 
 
-@each(one_of_each())
+@each_model(one_of_each())
 @pytest.mark.parametrize("scale", [1e-170, 1e160])
 def test_numbers_whose_squares_leave_float64(model, scale):
     X, y = data_for(model)
@@ -431,7 +422,7 @@ def test_numbers_whose_squares_leave_float64(model, scale):
             model.fit(**given | {name: scale * given[name]})
 
 
-@each([cls() for cls in CORE], [BanachMultiTaskRegressor()])
+@each_model([cls() for cls in CORE], [BanachMultiTaskRegressor()])
 @pytest.mark.parametrize("scale", [1e-130, 1e130])
 def test_units_do_not_matter_within_that_range(model, scale):
     if isinstance(model, BanachMultiTaskRegressor):  # Its limits are half as wide.
@@ -461,7 +452,7 @@ def test_weak_penalty_on_unscaled_columns():
     assert model.score(X, y) > 0.95
 
 
-@each(one_of_each())
+@each_model(one_of_each())
 def test_columns_in_another_order(model):
     X, y = data_for(model)
     frame = pd.DataFrame(X).add_prefix("x")
@@ -470,7 +461,7 @@ def test_columns_in_another_order(model):
 
 
 @pytest.mark.filterwarnings("ignore:A column-vector y was passed")
-@each(one_of_each(), [cls(kernel="rbf") for cls in CORE])
+@each_model(one_of_each(), [cls(kernel="rbf") for cls in CORE])
 def test_containers(model):
     X, y = data_for(model)
     X = np.column_stack([np.abs(4 * X[:, 0]).round(), X[:, 1] > np.median(X[:, 1])])

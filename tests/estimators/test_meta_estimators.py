@@ -3,7 +3,7 @@
 import matplotlib.figure
 import numpy as np
 import pytest
-from models import assert_same, data_for, name_of, small_search
+from models import assert_same, data_for, each_model, small_search
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -40,10 +40,6 @@ CLASSIFIERS = [
 ]
 
 
-def each(models):
-    return pytest.mark.parametrize("model", models, ids=name_of)
-
-
 @pytest.fixture(autouse=True)
 def routing():
     with config_context(enable_metadata_routing=True):
@@ -65,7 +61,7 @@ def fresh_score(meta, model):
     return meta.score(*data_for(model, 200, seed=1))
 
 
-@each(CLASSIFIERS)
+@each_model(CLASSIFIERS)
 def test_calibration(model):
     X, y, weights = spoiled_data(model)
     meta = CalibratedClassifierCV(weighted(model), cv=3, ensemble=False)
@@ -74,7 +70,7 @@ def test_calibration(model):
     assert fresh_score(meta, model) > 0.65
 
 
-@each(REGRESSORS)
+@each_model(REGRESSORS)
 def test_transformed_target(model):
     X, y, weights = spoiled_data(model)
     meta = TransformedTargetRegressor(weighted(model), transformer=StandardScaler())
@@ -83,14 +79,14 @@ def test_transformed_target(model):
     assert_same((meta.predict(X) - 7) / 50, direct, 1e-2)
 
 
-@each(REGRESSORS)
+@each_model(REGRESSORS)
 def test_bagging(model):
     X, y, weights = spoiled_data(model)
     meta = BaggingRegressor(weighted(model), n_estimators=3, random_state=0)
     assert fresh_score(meta.fit(X, y, sample_weight=weights), model) > 0.75
 
 
-@each(REGRESSORS + CLASSIFIERS)
+@each_model(REGRESSORS + CLASSIFIERS)
 def test_stacking(model):
     X, y, weights = spoiled_data(model)
     stack, final = StackingRegressor, BanachKernelRidge(kernel="linear")
@@ -101,14 +97,14 @@ def test_stacking(model):
     assert fresh_score(meta.fit(X, y, sample_weight=weights), model) > 0.65
 
 
-@each(REGRESSORS + CLASSIFIERS)
+@each_model(REGRESSORS + CLASSIFIERS)
 def test_adaboost(model):
     boost = AdaBoostClassifier if is_classifier(model) else AdaBoostRegressor
     meta = boost(model, n_estimators=3, random_state=0).fit(*data_for(model, 60))
     assert fresh_score(meta, model) > 0.65
 
 
-@each(REGRESSORS + CLASSIFIERS)
+@each_model(REGRESSORS + CLASSIFIERS)
 def test_permutation_importance(model):
     X, y = data_for(model, 100)
     result = permutation_importance(
@@ -117,7 +113,7 @@ def test_permutation_importance(model):
     assert result.importances_mean.argsort().tolist() == [2, 0, 1]
 
 
-@each(REGRESSORS + CLASSIFIERS)
+@each_model(REGRESSORS + CLASSIFIERS)
 def test_partial_dependence(model):
     X, y = data_for(model, 100, classes=2)
     display = PartialDependenceDisplay.from_estimator(

@@ -4,12 +4,20 @@ import re
 
 import numpy as np
 import pytest
-import sklearn.callback
+from callbacks import Recorder, logged_r2, r2_monitor
 from joblib import parallel_config
-from models import CORE, SEARCHES, data_for, name_of, one_of_each, outputs, small_search
+from models import (
+    CORE,
+    SEARCHES,
+    data_for,
+    each_model,
+    one_of_each,
+    outputs,
+    small_search,
+)
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
+from sklearn.callback import ProgressBar
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -22,47 +30,8 @@ from sklearn_rkbs import (
 )
 from sklearn_rkbs._fit.progress import ROUTES_TO_CALLBACKS
 
-# scikit-learn 1.9 knows a callback that propagates by its attribute alone.
-PROPAGATED = getattr(sklearn.callback, "AutoPropagatedCallbackMixin", None)
 
-
-class Recorder(*filter(None, [PROPAGATED, FitCallback])):
-    max_propagation_depth = None
-
-    def __init__(self, stop=False):
-        self.events, self.gaps, self.stop = [], [], stop
-
-    def setup(self, estimator, context):
-        self.events.append(("setup", context))
-
-    def teardown(self, estimator, context):
-        self.events.append(("teardown", context))
-
-    def on_fit_task_begin(self, estimator, context):
-        self.events.append(("begin", context))
-
-    def on_fit_task_end(self, estimator, context):
-        self.events.append(("end", context))
-        if context.task_name == "step":
-            self.gaps.append(context.dual_gap)
-        return self.stop
-
-    def ended(self, name):
-        return [c for event, c in self.events if (event, c.task_name) == ("end", name)]
-
-
-def r2_monitor(scorer):
-    keyword = "scoring_train" if ROUTES_TO_CALLBACKS else "scoring"
-    return ScoringMonitor(**{keyword: {"r2": scorer}})
-
-
-def logged_r2(monitor):
-    log = monitor.get_logs()
-    (entry,) = log.train_scores if ROUTES_TO_CALLBACKS else log.data
-    return entry["r2"]
-
-
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_tasks_nest_and_leave_the_model_as_it_is(model):
     X, y = data_for(model)
     recorder, plain = Recorder(), clone(model).fit(X, y)
@@ -127,7 +96,7 @@ def test_callbacks_come_down_from_a_search_and_a_pipeline():
     assert [event for event, _ in recorder.events].count("setup") == 1
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_progress_bar(model, capsys):
     search = GridSearchCV(model, {"tol": [1e-3]}, cv=2, scoring=lambda *_: 0)
     search.set_callbacks(ProgressBar()).fit(*data_for(model))
@@ -154,7 +123,7 @@ def test_scoring_monitor_scores_the_fitted_model(cls):
     )
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_verbose_prints_a_line_for_each_step(model, capsys):
     X, y = data_for(model, classes=2)
     clone(model).fit(X, y)

@@ -14,6 +14,7 @@ from models import (
     SEARCHES,
     assert_same,
     data_for,
+    each_model,
     name_of,
     one_of_each,
     outputs,
@@ -63,7 +64,7 @@ def fitted_state(model):
     return {k: joblib.hash(v) for k, v in vars(model).items() if k not in parameters}
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_failed_and_interrupted_refits_leave_the_last_fit(model):
     X, y = data_for(model)
     other, targets = data_for(model, 40, seed=1, classes=4)
@@ -77,7 +78,7 @@ def test_failed_and_interrupted_refits_leave_the_last_fit(model):
     assert_array_equal(outputs(model, X), expected)
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_interrupted_first_fit_leaves_no_model(model):
     X, y = data_for(model)
     model = clone(model).set_callbacks(AtEachStep(interrupt))
@@ -141,7 +142,7 @@ def test_max_iter_warns_once_in_a_search(cls):
 NEGATIVE_IS_VALID = {"coef0", "n_jobs", "cv", "verbose"}
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 @pytest.mark.parametrize(
     "bad", ["nonsense", -2, np.nan, np.inf, object(), []], ids=type
 )

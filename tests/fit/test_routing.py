@@ -2,15 +2,22 @@
 
 import numpy as np
 import pytest
-from models import CORE, assert_same, data_for, name_of, one_of_each, outputs
+from callbacks import Recorder, logged_r2, r2_monitor
+from models import (
+    CORE,
+    assert_same,
+    data_for,
+    each_model,
+    one_of_each,
+    outputs,
+)
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import make_scorer, r2_score
 from sklearn.model_selection import GridSearchCV
-from test_progress import Recorder, logged_r2, r2_monitor
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_routing_changes_neither_the_fit_nor_what_callbacks_hear(model):
     X, y = data_for(model)
     weights, plain, routed = 1 + np.arange(len(y)) % 3, Recorder(), Recorder()

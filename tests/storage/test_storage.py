@@ -1,9 +1,13 @@
 """Models that were stored: just now, and by earlier releases."""
 
+import copy
+import gzip
+import json
 import pickle
 import pkgutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import joblib
@@ -11,22 +15,42 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
-from models import assert_same, data_for, name_of, one_of_each, outputs
+from models import (
+    assert_certified,
+    assert_same,
+    data_for,
+    each_model,
+    one_of_each,
+    outputs,
+)
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from stored.interface import as_input, observe, refitted
 from stored.make import cases, results
 
 from sklearn_rkbs import BanachKernelRidge, BanachSVC, storage
+from sklearn_rkbs.measures import LearnedMeasure
 from sklearn_rkbs.storage import FORMAT_VERSION, stored_types
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
+STORED = TESTS / "stored"
+RECORDS = {
+    (path.parent.name, name): record
+    for path in sorted(STORED.glob("version_*/interface.json.gz"))
+    for name, record in json.loads(gzip.decompress(path.read_bytes())).items()
+}
+FORMATS = ["pickle", "skops"]
+# This method solves a problem again, to the model's own tol.
+TOLERANCES = {"discretization_error": 1e-2}
 # These are the cases' own kernels.
 TRUSTED = [
     *stored_types(),
     "sklearn.gaussian_process.kernels.RBF",
     "sklearn.metrics.pairwise.rbf_kernel",
 ]
+# One earlier case is a measure on its own.
+TRUSTED_EARLIER = [*TRUSTED, "sklearn_rkbs.measures.learned.measure.LearnedMeasure"]
 
 READER = """
 import pickle, sys, joblib, skops.io
@@ -82,7 +106,7 @@ def test_stored_types_are_public_and_complete(fitted):
         assert f"{cls.__module__}.{cls.__name__}" == name
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_frames_and_a_refit_after_skops(model):
     X, y = data_for(model)
     X = pd.DataFrame(X).add_prefix("x")
@@ -104,7 +128,7 @@ def test_wide_sparse_models(cls, kernel, tmp_path):
         assert_same(outputs(loaded, X), expected, 1e-12)
 
 
-@pytest.mark.parametrize("model", one_of_each(), ids=name_of)
+@each_model(one_of_each())
 def test_a_later_format_is_refused(model, monkeypatch):
     with monkeypatch.context() as future:
         future.setattr(storage, "FORMAT_VERSION", FORMAT_VERSION + 1)
@@ -119,7 +143,7 @@ def test_a_later_format_is_refused(model, monkeypatch):
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("file", ["models.pickle", "models.skops"])
 def test_models_of_every_version_still_open(version, file):
-    folder = TESTS / "stored" / f"version_{version}"
+    folder = STORED / f"version_{version}"
     data = (folder / file).read_bytes()
     models = pickle.loads(data) if "pickle" in file else skops.io.loads(data, TRUSTED)
     with np.load(folder / "expected.npz") as stored:
@@ -131,3 +155,84 @@ def test_models_of_every_version_still_open(version, file):
     for name, model in models.items():
         actual = results(model, expected[name].pop("X"))
         assert_same_results(actual, expected[name], 1e-9)
+
+
+each_record = pytest.mark.parametrize("key", RECORDS, ids="-".join)
+
+
+@cache
+def models_of(version, suffix):
+    models = {}
+    for path in (STORED / version).glob(f"*models.{suffix}"):
+        data = path.read_bytes()
+        is_pickle = suffix == "pickle"
+        models |= (
+            pickle.loads(data) if is_pickle else skops.io.loads(data, TRUSTED_EARLIER)
+        )
+    return models
+
+
+def opened(key, suffix):
+    (version, name), record = key, RECORDS[key]
+    model = copy.deepcopy(models_of(version, suffix)[name])
+    return model, as_input(name, record["X"]), np.array(record["y"])
+
+
+def assert_matches(actual, expected, tolerance, name):
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_matches(actual[key], value, tolerance, f"{name}[{key}]")
+    elif np.asarray(expected).dtype.kind == "f":
+        np.testing.assert_allclose(
+            actual, expected, tolerance, tolerance, err_msg=name, strict=True
+        )
+    else:
+        assert actual == expected, name
+
+
+def is_automatic(model, record):
+    """Whether a stored model left a value that shapes its problem to the defaults."""
+    given = {name: getattr(model, name) for name in record["parameters"]}
+    strengths = [given.get(name) for name in ("alpha", "C")]
+    if not any(isinstance(strength, float) for strength in strengths):
+        return True
+    has_width = record["members"].get("epsilon_", 0) != 0
+    return given.get("kernel") == "auto" or (has_width and given["epsilon"] == "auto")
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@each_record
+def test_every_attribute_and_method(key, suffix):
+    model, X, y = opened(key, suffix)
+    assert set(RECORDS[key]["parameters"]) <= set(model.get_params())
+    assert repr(model).startswith(type(model).__name__)
+    for name, expected in RECORDS[key]["members"].items():
+        actual = observe(model, name, X, y)
+        assert_matches(actual, expected, TOLERANCES.get(name, 1e-8), name)
+
+
+@each_record
+def test_a_refit_and_a_warm_start_equal_a_fresh_fit(key):
+    model, X, y = opened(key, "pickle")
+    automatic, fresh = is_automatic(model, RECORDS[key]), refitted(clone(model), X, y)
+    if isinstance(model, LearnedMeasure):
+        for suffix in FORMATS:
+            assert opened(key, suffix)[0].fit(X, y).noise_ == fresh.noise_
+        return
+    # Automatic values follow today's defaults. A problem given in full stays the same.
+    if not automatic:
+        np.testing.assert_allclose(fresh.objective_, RECORDS[key]["optimum"], 1e-7)
+    starts = [{}, {"warm_start": True}] if hasattr(model, "warm_start") else [{}]
+    for suffix in FORMATS:
+        for params in starts:
+            again = refitted(opened(key, suffix)[0], X, y, **params)
+            assert_certified(again, X)
+            np.testing.assert_allclose(again.objective_, fresh.objective_, 1e-7)
+            assert_same(outputs(again, X), outputs(fresh, X), 1e-3)
+
+
+def test_every_stored_model_has_a_record():
+    for version in {version for version, _ in RECORDS}:
+        recorded = {name for each, name in RECORDS if each == version}
+        for suffix in FORMATS:
+            assert models_of(version, suffix).keys() == recorded
