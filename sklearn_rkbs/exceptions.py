@@ -7,7 +7,25 @@ __all__ = ["ConflictError", "IndefiniteKernelError", "RoughKernelError"]
 
 
 class ConflictError(ValueError):
-    """No function of the space meets the data at ``rows``."""
+    """No function of the space meets the data at ``rows``.
+
+    Interpolation (``alpha=0``) and rows with ``loss="exact"`` raise it.
+
+    Parameters
+    ----------
+    rows : ndarray of shape (n_conflicts,)
+        The numbers of the rows that conflict. They are kept as the attribute ``rows``.
+
+    Examples
+    --------
+    >>> from sklearn_rkbs import BanachKernelRidge
+    >>> from sklearn_rkbs.exceptions import ConflictError
+    >>> try:
+    ...     BanachKernelRidge(0, kernel="rbf").fit([[0], [1], [1]], [0, 1, 2])
+    ... except ConflictError as error:
+    ...     print(error.rows)
+    [1 2]
+    """
 
     def __init__(self, rows: NDArray[np.intp]) -> None:
         super().__init__(rows)
@@ -24,7 +42,11 @@ class ConflictError(ValueError):
 
 
 class IndefiniteKernelError(ValueError):
-    """The kernel is not positive semidefinite, so it defines no norm."""
+    """The kernel is not positive semidefinite, so it defines no norm.
+
+    A fit raises it for a callable or precomputed kernel, or one with parameters that
+    do not ensure it, if the matrix has a negative eigenvalue beyond rounding.
+    """
 
     def __str__(self) -> str:
         return (
@@ -35,7 +57,11 @@ class IndefiniteKernelError(ValueError):
 
 
 class RoughKernelError(ValueError):
-    """A derivative is asked of a space whose functions need not have one."""
+    """A derivative is asked of a space whose functions need not have one.
+
+    Observing a derivative raises it if the kernel is too rough, as the Laplacian is.
+    ``args[0]`` tells which kernel that was.
+    """
 
     def __str__(self) -> str:
         return (

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._losses.named import Axes, Loss
+from sklearn_rkbs._losses.base import Axes, Loss
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class StackedLoss(Loss):
     @property
     def smooth(self) -> bool:
         return all(loss.smooth for _, loss in self.parts)
+
+    @property
+    def diagonal(self) -> bool:
+        return all(loss.diagonal for _, loss in self.parts)
 
     def value(self, z: Vector) -> float:
         return sum(loss.value(z[rows]) for rows, loss in self.parts)
@@ -49,15 +53,15 @@ class StackedLoss(Loss):
         return a, curvature
 
     def axes(self, z: Vector, anchor: Vector, smoothing: Vector | float) -> Axes | None:
-        if not any(isinstance(loss, ModulusLoss) for _, loss in self.parts):
+        if self.diagonal:
             return None
-        turns, curvatures = [], []
+        rotations, curvatures = [], []
         for rows, loss, arguments in self._split(z, anchor, smoothing):
             picked = sparse.eye_array(len(z), format="csr")[rows]
             axes = loss.axes(*arguments)
-            turns.append(picked if axes is None else axes[0] @ picked)
+            rotations.append(picked if axes is None else axes[0] @ picked)
             curvatures.append((axes or loss.response(*arguments))[1])
-        return sparse.vstack(turns, format="csr"), np.concatenate(curvatures)
+        return sparse.vstack(rotations, format="csr"), np.concatenate(curvatures)
 
     def _split(
         self, z: Vector, anchor: Vector, smoothing: Vector | float
@@ -104,6 +108,10 @@ class ModulusLoss(Loss):
     def smooth(self) -> bool:
         return self.radial.smooth
 
+    @property
+    def diagonal(self) -> bool:
+        return False
+
     def value(self, z: Vector) -> float:
         return self.radial.value(_polar(self.targets - z)[0])
 
@@ -122,10 +130,10 @@ class ModulusLoss(Loss):
 
     def axes(self, z: Vector, anchor: Vector, smoothing: Vector | float) -> Axes:
         _, (cos, sin), along, across = self._respond(z, anchor, smoothing)
-        turn = sparse.diags_array(
+        rotation = sparse.diags_array(
             [np.tile(cos, 2), sin, -sin], offsets=[0, len(sin), -len(sin)], format="csr"
         )
-        return turn, np.concatenate([along, across])
+        return rotation, np.concatenate([along, across])
 
     def _respond(
         self, z: Vector, anchor: Vector, smoothing: Vector | float

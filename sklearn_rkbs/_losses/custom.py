@@ -11,14 +11,22 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._losses.named import Loss
+from sklearn_rkbs._losses.base import Loss
+
+# Relative steps of a difference: for a slope, about the root of the machine epsilon;
+# beside the target, where kinks usually are; and for a second derivative.
+_SLOPE_STEP, _KINK_STEP, _CURVATURE_STEP = 1e-8, 1e-13, 1e-5
+# Predictions are considered up to this many times the size of the targets.
+_REACH = 1e3
+# Enough bisections to exhaust float64.
+_MOST_BISECTIONS = 100
 
 
 class _Probe(NamedTuple):
     """The loss at z, and its slopes to the left and to the right."""
 
     z: Vector
-    level: Vector
+    value: Vector
     left: Vector
     right: Vector
     step: Vector
@@ -29,7 +37,7 @@ class CallableLoss(Loss):
     """``function(z, y)``: elementwise, finite, nonnegative and convex in z."""
 
     function: Callable[[Vector, Vector], Vector]
-    #: About the spread of the predictions.
+    #: About the standard deviation of the predictions.
     scale: float
 
     def __post_init__(self) -> None:
@@ -54,7 +62,7 @@ class CallableLoss(Loss):
         best = self._minimum(a, 0.0, self.targets)
         # Within a step of the probe, convexity allows no more than this.
         slack = best.step * np.maximum(best.right + a, -best.left - a)
-        return float((slack - a * best.z - best.level).sum())
+        return float((slack - a * best.z - best.value).sum())
 
     def project(self, a: Vector) -> Vector:
         return np.clip(a, *self._domain)
@@ -67,8 +75,8 @@ class CallableLoss(Loss):
         a = np.minimum(
             np.maximum((best.z - start) / smoothing, -best.right), -best.left
         )
-        bend = self._bend(best)
-        return self.project(a), bend / (1 + smoothing * bend)
+        curvature = self._curvature(best)
+        return self.project(a), curvature / (1 + smoothing * curvature)
 
     def _minimum(self, tilt: Any, stiffness: Any, start: Vector) -> _Probe:
         """Minimise ``loss + tilt z + stiffness (z - start)^2 / 2`` in each row.
@@ -79,14 +87,14 @@ class CallableLoss(Loss):
         low, high = self._ends
         z, last = np.clip(start, low[0], high[0]), np.full(len(start), np.inf)
         before, rate = z, stiffness + self._typical / self.scale**2
-        for count in range(100):
-            probe, pull = self._probe(z), tilt + stiffness * (z - start)
+        for count in range(_MOST_BISECTIONS):
+            probe, added_slope = self._probe(z), tilt + stiffness * (z - start)
             slope = (probe.left + probe.right) / 2
-            noise = 3e-8 * np.abs(pull) + 4e-16 * stiffness * np.abs(z)
+            noise = 3e-8 * np.abs(added_slope) + 4e-16 * stiffness * np.abs(z)
             noise += self._rounding / probe.step
-            excess = slope + pull
-            low = np.where(excess < 0, (z, probe.level, slope), low)
-            high = np.where(excess > 0, (z, probe.level, slope), high)
+            excess = slope + added_slope
+            low = np.where(excess < 0, (z, probe.value, slope), low)
+            high = np.where(excess > 0, (z, probe.value, slope), high)
             live = np.abs(excess) > np.abs(probe.right - probe.left) / 2 + noise
             live &= high[0] - low[0] > probe.step
             if not live.any():
@@ -119,25 +127,27 @@ class CallableLoss(Loss):
             return np.minimum(self.weights * values, 1e250)
 
     def _probe(self, z: Vector, size: float = 0.0) -> _Probe:
-        # The step is finest near the target, where kinks usually are.
-        size = size or (1e-8 if self._rounding.any() else 1e-13)
-        step = 1e-8 * np.abs(z - self.targets) + size * self.scale + 1e-15 * np.abs(z)
-        level, left, right = self._each(z), z - step, z + step
-        slopes = ((self._each(x) - level) / (x - z) for x in (left, right))
-        return _Probe(z, level, next(slopes), next(slopes), step)
+        size = size or (_SLOPE_STEP if self._rounding.any() else _KINK_STEP)
+        step = _SLOPE_STEP * np.abs(z - self.targets) + size * self.scale
+        step += 1e-15 * np.abs(z)
+        value, left, right = self._each(z), z - step, z + step
+        slopes = ((self._each(x) - value) / (x - z) for x in (left, right))
+        return _Probe(z, value, next(slopes), next(slopes), step)
 
-    def _bend(self, fine: _Probe) -> Vector:
+    def _curvature(self, fine: _Probe) -> Vector:
         """Return the second derivative, which is huge at a kink."""
-        bend = np.zeros_like(fine.z)
-        for _, level, left, right, step in fine, self._probe(fine.z, 1e-5):
-            noise = (1e-14 * level + 20 * self._rounding) / step
-            bend = np.maximum(bend, (right - left > noise) * (right - left) / step)
-        return bend
+        curvature = np.zeros_like(fine.z)
+        for _, value, left, right, step in fine, self._probe(fine.z, _CURVATURE_STEP):
+            noise = (1e-14 * value + 20 * self._rounding) / step
+            curvature = np.maximum(
+                curvature, (right - left > noise) * (right - left) / step
+            )
+        return curvature
 
     @cached_property
     def _ends(self) -> list[Vector]:
         """The prediction, the loss and its slope at each end of the reach."""
-        return [np.array(self._probe(z, 1e-5)[:3]) for z in self._reach]
+        return [np.array(self._probe(z, _CURVATURE_STEP)[:3]) for z in self._reach]
 
     @cached_property
     def _rounding(self) -> Vector:
@@ -151,16 +161,16 @@ class CallableLoss(Loss):
 
     @cached_property
     def _typical(self) -> Vector:
-        """About the loss of an error as large as that spread."""
+        """About the loss of an error as large as ``scale``."""
         sides = (self._each(self.targets + sign * self.scale) for sign in (-1, 1))
         return np.minimum(*sides)
 
     @cached_property
     def _reach(self) -> Vector:
         """The least and the greatest prediction considered, well short of overflow."""
-        reach = np.outer([-1e3, 1e3], self.scale + np.abs(self.targets))
+        reach = np.outer([-_REACH, _REACH], self.scale + np.abs(self.targets))
         for side in reach:
-            for _ in range(100):
+            for _ in range(_MOST_BISECTIONS):
                 with np.errstate(invalid="ignore"):
                     far = ~(self._each(self.targets + side) < 1e100)
                 if not far.any():
@@ -181,6 +191,6 @@ class CallableLoss(Loss):
 
 def _crossing(low: Vector, high: Vector) -> Vector:
     """Return where the tangents at two points cross; the middle if they do not."""
-    (start, level, slope), width = low, high[0] - low[0]
-    share = (high[2] - (high[1] - level) / width) / (high[2] - slope)
+    (start, value, slope), width = low, high[0] - low[0]
+    share = (high[2] - (high[1] - value) / width) / (high[2] - slope)
     return start + width * np.where((share > 0) & (share < 1), share, 0.5)

@@ -1,148 +1,212 @@
-"""Convex losses, each bound to its targets and sample weights.
+"""The losses that have a name. Each class holds all that depends on its loss."""
 
-A loss is a function of the vector z of predictions. Its dual variable a is minus a
-subgradient, so a_j > 0 asks for a larger z_j.
-"""
-
-from abc import ABC, abstractmethod
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit, xlogy
+from scipy.special import expit, ndtri, xlogy
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._backend.caching import cached_property
-
-REGRESSION_LOSSES = (
-    "epsilon_insensitive",
-    "squared_error",
-    "absolute_error",
-    "huber",
-    "quantile",
-    "power",
-)
-CLASSIFICATION_LOSSES = ("hinge", "squared_hinge", "log_loss", "exponential")
+from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._losses.base import BoxLoss, Loss
 
 # A margin loss is flat below this slope. Newton's method divides by the curvature.
 _FLAT = 1e-100
+# Values are held below these, so that their squares and sums stay finite.
+_HUGE, _HUGE_EXPONENT = 1e100, 200
+# Below this power, the loss turns so sharply at 0 that it acts like a kink.
+_ROUNDED_POWER = 1.5
+# Newton's method for one row converges quadratically: its next step would be rounding.
+_NEWTON_TOLERANCE, _MOST_NEWTON_STEPS = 1e-9, 100
 
-#: An orthogonal matrix with an axis in each row, and a curvature for each axis.
-Axes: TypeAlias = tuple[sparse.csr_array, Vector]
-
-
-@dataclass(frozen=True)
-class Loss(ABC):
-    """What the solver needs of sum_j s_j L(z_j, y_j), which must be nonnegative."""
-
-    targets: Vector
-    #: Positive, and about the size of the dual variables.
-    weights: Vector
-
-    @property
-    def smooth(self) -> bool:
-        """Whether ``response`` works without smoothing."""
-        return True
-
-    @abstractmethod
-    def value(self, z: Vector) -> float:
-        """Return the loss."""
-
-    @abstractmethod
-    def conjugate(self, a: Vector) -> float:
-        """Return h(a) = sum_j (s_j L_j)*(-a_j), for a within its domain."""
-
-    @abstractmethod
-    def project(self, a: Vector) -> Vector:
-        """Return the nearest point of the domain of h."""
-
-    @abstractmethod
-    def response(
-        self, z: Vector, anchor: Vector, smoothing: Vector | float
-    ) -> tuple[Vector, Vector]:
-        """Return the best a for these predictions, and the curvature -da/dz.
-
-        That a minimises h(a) + a.z + sum_j smoothing_j (a_j - anchor_j)^2 / 2.
-        """
-
-    def axes(self, z: Vector, anchor: Vector, smoothing: Vector | float) -> Axes | None:
-        """Return the axes of a curvature that is not diagonal, and its size on each."""
-        return None
-
-    def gap(self, z: Vector, a: Vector) -> float:
-        """Return how far a is from being minus a subgradient at z."""
-        return self.value(z) + self.conjugate(a) + float(a @ z)
+#: Every subclass of ``NamedLoss`` that sets a name enters itself here.
+LOSSES: dict[str, type["NamedLoss"]] = {}
+#: The range of each parameter, as arguments of ``check_number``.
+LIMITS: dict[str, dict[str, Any]] = {
+    "epsilon": {"at_least": 0},
+    "quantile": {"above": 0, "below": 1},
+    "power": {"at_least": 1},
+}
 
 
-@dataclass(frozen=True)
-class BoxLoss(Loss):
-    """A loss with h(a) = sum -y a + epsilon |a| + ridge a^2 / 2 on a box.
+class Parameters(NamedTuple):
+    """The numbers that a loss may read."""
 
-    ``ridge`` is None, or positive everywhere. Without it the box must be finite.
+    epsilon: float
+    quantile: float
+    power: float
+
+
+class NamedLoss(Loss):
+    """A loss that the parameter ``loss`` can ask for.
+
+    The class answers what is asked before there are targets, and an instance is the
+    loss of some targets.
     """
 
-    lower: Vector
-    upper: Vector
-    epsilon: float = 0.0
-    ridge: Vector | None = None
+    name: ClassVar[str]
+    #: The parameters that it reads.
+    reads: ClassVar[tuple[str, ...]] = ()
+    limits: ClassVar[dict[str, dict[str, Any]]] = LIMITS
+    #: Whether the targets are -1 and 1.
+    classifies: ClassVar[bool] = False
+    #: Whether some predictions have no loss at all, as alpha=0 asks.
+    reaches_zero: ClassVar[bool] = True
+    #: ``epsilon="auto"``, in standard deviations of the noise.
+    automatic_width: ClassVar[float] = 0.0
 
-    @property
-    def smooth(self) -> bool:
-        return self.ridge is not None
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            LOSSES[cls.name] = cls
 
-    @cached_property
-    def quadratic(self) -> bool:
-        """Whether this is the squared error."""
-        return bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        """Return the loss of the targets y with the weights s."""
+        return cls(y, s)
 
-    def value(self, z: Vector) -> float:
-        excess = self._excess(self.targets - z)
-        if self.ridge is None:
-            above = np.maximum(excess, 0)
-            return float(self.upper @ above + self.lower @ (excess - above))
-        a = self.project(excess / self.ridge)
-        return float(a @ (excess - 0.5 * self.ridge * a))
+    @classmethod
+    @abstractmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        """Return half the second derivative, which ``alpha="auto"`` scales by.
 
-    def conjugate(self, a: Vector) -> float:
-        total = -float(a @ self.targets)
-        if self.epsilon:
-            total += self.epsilon * float(np.abs(a).sum())
-        if self.ridge is not None:
-            total += 0.5 * float(a @ (self.ridge * a))
-        return total
+        It is the mean under Gaussian noise, or for classes the value at a margin of 0.
+        """
 
-    def project(self, a: Vector) -> Vector:
-        return np.minimum(np.maximum(a, self.lower), self.upper)
+    @classmethod
+    def is_squared(cls, parameters: Parameters) -> bool:
+        """Tell whether this is the squared error."""
+        return False
 
-    def response(
-        self, z: Vector, anchor: Vector, smoothing: Vector | float
-    ) -> tuple[Vector, Vector]:
-        stiffness = smoothing if self.ridge is None else smoothing + self.ridge
-        excess = self._excess(self.targets - z + smoothing * anchor)
-        unbounded = excess / stiffness
-        a = self.project(unbounded)
-        free = a == unbounded
-        if self.epsilon:
-            free &= excess != 0
-        return a, free / stiffness
+    @classmethod
+    def resists_outliers(cls, parameters: Parameters) -> bool:
+        """Tell whether it is a regression loss that grows more slowly than a square."""
+        return not (cls.classifies or cls.is_squared(parameters))
 
-    def _excess(self, errors: Vector) -> Vector:
-        """Return the part of the errors outside the insensitive tube."""
-        if not self.epsilon:
-            return errors
-        return errors - np.minimum(np.maximum(errors, -self.epsilon), self.epsilon)
+    @classmethod
+    def level(cls, parameters: Parameters) -> float | None:
+        """Return the quantile that the loss estimates, if it is made for that."""
+        return None
+
+
+class EpsilonInsensitive(NamedLoss, BoxLoss):
+    """max(|y - z| - epsilon, 0)."""
+
+    name, reads = "epsilon_insensitive", ("epsilon",)
+    automatic_width = 0.4  # About a third of Gaussian errors fall in the tube.
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        return cls(y, s, -s, s, parameters.epsilon)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        noise = max(noise, parameters.epsilon)  # A wide tube makes errors of its size.
+        return _density(parameters.epsilon / noise) / noise
+
+
+class SquaredError(NamedLoss, BoxLoss):
+    """(y - z) ** 2."""
+
+    name = "squared_error"
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        return cls(y, s, -np.inf * s, np.inf * s, ridge=0.5 / s)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return _power_curvature(2, noise)
+
+    @classmethod
+    def is_squared(cls, parameters: Parameters) -> bool:
+        return True
+
+
+class AbsoluteError(NamedLoss, BoxLoss):
+    """|y - z|."""
+
+    name = "absolute_error"
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        return cls(y, s, -s, s)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return _power_curvature(1, noise)
+
+
+class Huber(NamedLoss, BoxLoss):
+    """The squared error up to epsilon, and its tangent beyond."""
+
+    name, reads = "huber", ("epsilon",)
+    limits = LIMITS | {"epsilon": {"above": 0}}
+    automatic_width = 1.345  # 95% as efficient as least squares on Gaussian noise.
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        slope = 2 * parameters.epsilon * s
+        return cls(y, s, -slope, slope, ridge=0.5 / s)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return math.erf(parameters.epsilon / noise / 2**0.5)
+
+
+class Quantile(NamedLoss, BoxLoss):
+    """The pinball loss."""
+
+    name, reads = "quantile", ("quantile",)
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        return cls(y, s, (parameters.quantile - 1) * s, parameters.quantile * s)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return _density(ndtri(parameters.quantile)) / (2 * noise)
+
+    @classmethod
+    def level(cls, parameters: Parameters) -> float:
+        return parameters.quantile
 
 
 @dataclass(frozen=True)
-class PowerLoss(Loss):
-    """|y - z| ** power, for a power above 1."""
+class PowerLoss(NamedLoss):
+    """|y - z| ** power."""
+
+    name, reads = "power", ("power",)
 
     power: float
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        if parameters.power in (1, 2):  # The solver has faster methods for these.
+            plain = AbsoluteError if parameters.power == 1 else SquaredError
+            return plain.of(y, s, parameters)
+        return cls(y, s, parameters.power)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return _power_curvature(parameters.power, noise)
+
+    @classmethod
+    def is_squared(cls, parameters: Parameters) -> bool:
+        return parameters.power == 2
+
+    @classmethod
+    def resists_outliers(cls, parameters: Parameters) -> bool:
+        return parameters.power < 2
 
     @property
     def smooth(self) -> bool:
         return self.power >= 2
+
+    @property
+    def has_kinks(self) -> bool:
+        return self.power < _ROUNDED_POWER
 
     def value(self, z: Vector) -> float:
         with np.errstate(over="ignore"):
@@ -154,25 +218,25 @@ class PowerLoss(Loss):
             return float((1 - 1 / self.power) * (np.abs(a) @ errors) - a @ self.targets)
 
     def project(self, a: Vector) -> Vector:
-        limit = self._slope_of(1e100 ** (1 / self.power))  # Keeps h finite.
+        limit = self._slope_of(_HUGE ** (1 / self.power))  # Keeps h finite.
         return np.clip(a, -limit, limit)
 
     def response(
         self, z: Vector, anchor: Vector, smoothing: Vector | float
     ) -> tuple[Vector, Vector]:
         signed = self.targets - z + smoothing * anchor
-        errors = np.clip(np.abs(signed), 1e-100, 1e100 ** (1 / self.power))
+        errors = np.clip(np.abs(signed), 1 / _HUGE, _HUGE ** (1 / self.power))
         size = self._slope_of(errors)
         if self.smooth:
             return np.copysign(size, signed), (self.power - 1) * size / errors
         # Newton on a convex increasing function descends to its root from above.
         size = np.minimum(size, errors / smoothing)
-        for _ in range(100):
+        for _ in range(_MOST_NEWTON_STEPS):
             explained = self._error_of(size)
             curvature = 1 / (smoothing + explained / ((self.power - 1) * size))
             step = (explained + smoothing * size - errors) * curvature
-            size = np.maximum(size - step, 1e-200)
-            if (step <= 1e-9 * size).all():
+            size = np.maximum(size - step, _HUGE**-2)
+            if (step <= _NEWTON_TOLERANCE * size).all():
                 break
         return np.copysign(size, signed), curvature
 
@@ -183,8 +247,39 @@ class PowerLoss(Loss):
         return (slopes / (self.power * self.weights)) ** (1 / (self.power - 1))
 
 
-class _MarginLoss(Loss):
-    """A smooth, decreasing function of y z, for targets of -1 and 1."""
+class Hinge(NamedLoss, BoxLoss):
+    """max(1 - y z, 0)."""
+
+    name, classifies = "hinge", True
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        return cls(y, s, np.minimum(y * s, 0), np.maximum(y * s, 0))
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return 0.5  # It has none. This makes C the reciprocal of the ridge.
+
+
+class SquaredHinge(NamedLoss, BoxLoss):
+    """max(1 - y z, 0) ** 2."""
+
+    name, classifies = "squared_hinge", True
+
+    @classmethod
+    def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:
+        bound = y * np.inf
+        return cls(y, s, np.minimum(bound, 0), np.maximum(bound, 0), ridge=0.5 / s)
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return 1.0
+
+
+class _MarginLoss(NamedLoss):
+    """A smooth, decreasing function of y z."""
+
+    classifies, reaches_zero = True, False
 
     def _share(self, a: Vector) -> Vector:
         return np.maximum(self.targets * a / self.weights, 0)
@@ -192,6 +287,12 @@ class _MarginLoss(Loss):
 
 class LogLoss(_MarginLoss):
     """log(1 + exp(-y z))."""
+
+    name = "log_loss"
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return 1 / 8
 
     def value(self, z: Vector) -> float:
         return float(self.weights @ np.logaddexp(0, -self.targets * z))
@@ -215,6 +316,12 @@ class LogLoss(_MarginLoss):
 class ExponentialLoss(_MarginLoss):
     """exp(-y z)."""
 
+    name = "exponential"
+
+    @classmethod
+    def curvature(cls, parameters: Parameters, noise: float) -> float:
+        return 1 / 2
+
     def value(self, z: Vector) -> float:
         with np.errstate(over="ignore"):
             return float(self.weights @ np.exp(-self.targets * z))
@@ -229,9 +336,30 @@ class ExponentialLoss(_MarginLoss):
     def response(
         self, z: Vector, anchor: Vector, smoothing: Vector | float
     ) -> tuple[Vector, Vector]:
-        share = np.exp(np.minimum(-self.targets * z, 200))
+        share = np.exp(np.minimum(-self.targets * z, _HUGE_EXPONENT))
         size = self.weights * share
         return self.targets * size, size * (share > _FLAT)
+
+
+def _density(z: float) -> float:
+    return math.exp(-z * z / 2) / (2 * math.pi) ** 0.5
+
+
+def _power_curvature(k: float, noise: float) -> float:
+    """Return k E|e|^k / (2 noise^2), through its logarithm since k may be large."""
+    moment = k / 2 * math.log(2) + math.lgamma((k + 1) / 2) - math.lgamma(0.5)
+    return k / 2 * math.exp(min(max(moment + (k - 2) * math.log(noise), -500), 500))
+
+
+def loss_names(classifies: bool) -> tuple[str, ...]:
+    """Return the names of the losses for classes, or of those for numbers."""
+    return tuple(name for name, kind in LOSSES.items() if kind.classifies == classifies)
+
+
+def loss_class(name: str) -> type[NamedLoss]:
+    """Return the class of a name."""
+    check_choice(name, "loss", tuple(LOSSES))
+    return LOSSES[name]
 
 
 def make_loss(
@@ -262,32 +390,4 @@ def make_loss(
     >>> make_loss("hinge", np.array([1.0, -1.0]), np.ones(2)).value(np.zeros(2))
     2.0
     """
-    y, s = targets, weights
-    if name == "power":
-        name = {1: "absolute_error", 2: "squared_error"}.get(power, name)  # type: ignore[call-overload]
-    match name:
-        case "epsilon_insensitive":
-            return BoxLoss(y, s, -s, s, epsilon)
-        case "absolute_error":
-            return BoxLoss(y, s, -s, s)
-        case "quantile":
-            return BoxLoss(y, s, (quantile - 1) * s, quantile * s)
-        case "squared_error":
-            return BoxLoss(y, s, -np.inf * s, np.inf * s, ridge=0.5 / s)
-        case "huber":
-            return BoxLoss(y, s, -2 * epsilon * s, 2 * epsilon * s, ridge=0.5 / s)
-        case "power":
-            return PowerLoss(y, s, power)
-        case "hinge":
-            return BoxLoss(y, s, np.minimum(y * s, 0), np.maximum(y * s, 0))
-        case "squared_hinge":
-            bound = y * np.inf
-            return BoxLoss(y, s, np.minimum(bound, 0), np.maximum(bound, 0), 0, 0.5 / s)
-        case "log_loss":
-            return LogLoss(y, s)
-        case "exponential":
-            return ExponentialLoss(y, s)
-    raise ValueError(
-        f"loss must be one of {REGRESSION_LOSSES + CLASSIFICATION_LOSSES}, "
-        f"got {name!r}."
-    )
+    return loss_class(name).of(targets, weights, Parameters(epsilon, quantile, power))

@@ -18,7 +18,6 @@ from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.threads import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._losses import Loss
-from sklearn_rkbs._losses.named import PowerLoss
 from sklearn_rkbs._solver import groups, newton, tall, working_sets
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
@@ -158,7 +157,7 @@ def _primal_steps(problem: Problem, records: "_Records") -> Iterator[None]:
 def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
     """Take proximal Newton steps while they bring progress, and pause after each."""
     current, hilbert = records.best, problem.space.hilbert
-    kinked = _has_kinks(problem.loss)
+    kinked = problem.loss.has_kinks
     single, forcing, misses, lap_gap = True, 0.01, 0, records.gap
     for number in count(1):
         # A few more steps are worth taking for exact zeros.
@@ -184,12 +183,6 @@ def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
             if records.gap > 0.9 * lap_gap:
                 return
             lap_gap = records.gap
-
-
-def _has_kinks(loss: Loss) -> bool:
-    """Tell whether the loss has kinks, or bends so sharply as to act like that."""
-    rounded = isinstance(loss, PowerLoss) and loss.power >= 1.5
-    return not (loss.smooth or rounded)
 
 
 class _Records:
@@ -325,7 +318,7 @@ def _step(
         del problem.notes["coefficients"]
         return _step(problem, current, single, goal, advance)
     if not done:
-        if gram.single and _has_kinks(problem.loss):  # Its systems are ill-conditioned.
+        if gram.single and problem.loss.has_kinks:  # Its systems are ill-conditioned.
             gram = element.curvature(False)
         with blas_threads():
             state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
