@@ -1,7 +1,7 @@
 """Regularized learning in reproducing kernel Banach spaces."""
 
-from sklearn_rkbs._tuning.paths import regularization_path, vanishing_alpha
 from sklearn_rkbs.estimators.classification import BanachSVC
+from sklearn_rkbs.estimators.cv._paths import regularization_path, vanishing_alpha
 from sklearn_rkbs.estimators.cv.search import (
     BanachKernelRidgeCV,
     BanachRegressorCV,

@@ -1,8 +1,12 @@
 """Checks of parameters, with errors that name the parameter."""
 
 import math
+import warnings
 from collections.abc import Collection, Hashable
+from inspect import currentframe
+from itertools import takewhile
 from numbers import Integral, Real
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -69,16 +73,14 @@ def check_magnitude(values: Any, name: str, limit: float = 1e140) -> None:
         )
 
 
-def check_shared_parameters(estimator: Any) -> None:
-    """Check p and the parameters of the run, which every estimator has."""
-    check_number(estimator.p, "p", at_least=1, words=["auto"])
-    check_number(estimator.tol, "tol", at_least=0)
-    check_number(estimator.max_iter, "max_iter", at_least=-1, integer=True)
-    if not isinstance(estimator.verbose, bool | np.bool_):
-        check_number(estimator.verbose, "verbose", integer=True)
-    if not isinstance(seed := estimator.random_state, np.random.RandomState | None):
-        name = "random_state, unless it is a RandomState or None,"
-        check_number(seed, name, at_least=0, below=2**32, integer=True)
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in this package the cause lies."""
+    inner = ("sklearn_rkbs.", "sklearn.callback.", "contextlib")
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe())
+    ]
+    depth = sum(1 for _ in takewhile(lambda name: name.startswith(inner), modules))
+    warnings.warn(message, category, stacklevel=depth + 1)
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -6,6 +6,7 @@ An estimator calls ``validate_columns`` wherever it would call scikit-learn's
 
 import datetime
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -23,6 +24,30 @@ _TICKS_A_DAY = {
     unit: 86_400 * 1000**k
     for k, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
 }
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What validation has recorded of the columns of the training input."""
+
+    width: int
+    names: NDArray[Any] | None
+    kinds: Kinds
+
+    @classmethod
+    def of(cls, reader: BaseEstimator) -> "Schema":
+        """Return the record of an estimator that has just validated with ``reset``."""
+        kinds, names = fitted_columns(reader)
+        return cls(reader.n_features_in_, names, kinds or {})
+
+    def of_numbers(self, width: int) -> "Schema":
+        """Return the record of input that has been read as numbers already."""
+        return Schema(width, None, {})
+
+    def attributes(self) -> dict[str, Any]:
+        """Return the record as fitted attributes."""
+        named = {} if self.names is None else {"feature_names_in_": self.names}
+        return {"n_features_in_": self.width, "_column_kinds": self.kinds, **named}
 
 
 class Column(NamedTuple):

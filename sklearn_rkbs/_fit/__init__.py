@@ -1,1 +1,5 @@
-"""The four stages of a fit: read, choose, solve and publish."""
+"""The four stages of a fit. Each hands the next a frozen dataclass.
+
+``read`` gives ``Data``, ``choose`` a ``Plan``, ``solve`` a ``Result``, and ``publish``
+the fitted attributes.
+"""

@@ -12,40 +12,39 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._checks import generator
+from sklearn_rkbs._fit.choose import Plan
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Fit
 from sklearn_rkbs._fit.tasks import Task
-from sklearn_rkbs.estimators._base import Training
+from sklearn_rkbs._solver import warn_if_short
 
 _FOLDS = 5
 
 
-def fit_sigmoids(
-    training: Training,
-    weights: Vector,
-    solve: Callable[[Training], list[Fit]],
-    rng: np.random.Generator,
-) -> Vector:
-    """Return a slope and an offset for each task, as the rows of a matrix.
-
-    ``weights`` are those of the merged rows without class weights, which move the
-    boundary but not how often a class occurs.
-    """
-    labels = training.rows.y[:, 0].astype(np.intp)
-    counts = _observations(training.rows, weights)
+def fit_sigmoids(plan: Plan, solve: Callable[[Plan], list[Fit]]) -> Vector:
+    """Return a slope and an offset for each task, as the rows of a matrix."""
+    # Class weights move the boundary, but not how often a class occurs.
+    weights = plan.data.targets.sample_weights(plan.rows)
+    rng = generator(plan.settings.measure.random_state)
+    labels = plan.rows.y[:, 0].astype(np.intp)
+    counts = _observations(plan.rows, weights)
     held = _deal(counts, labels, rng)
     # A class of one observation cannot be spared.
     kept = np.where(np.bincount(labels, counts)[labels] > 1, 1 - held, 1.0)
-    members = [_rows_of(task) for task in training.tasks]
+    members = [_rows_of(task) for task in plan.tasks]
     values = [np.empty((_FOLDS, len(rows))) for rows in members]
     for fold, shares in enumerate(kept):
-        tasks = [_reweighted(training, task, shares) for task in training.tasks]
-        for k, fit in enumerate(solve(replace(training, tasks=tasks))):
-            values[k][fold] = _values(training, training.tasks[k], fit)
+        tasks = [_reweighted(plan, task, shares) for task in plan.tasks]
+        fits = solve(replace(plan, tasks=tasks))
+        warn_if_short(fits, plan.settings.options.tol)
+        for task, fit, z in zip(plan.tasks, fits, values, strict=True):
+            c = fit.coefficients(task.rows, z.shape[1])
+            z[fold] = plan.sample.values(c, fit.eta, task.rows) + fit.offsets.sum()
     return np.array(
         [
             _sigmoid(z, task.loss.targets, held[:, rows] * weights[rows], counts[rows])
-            for z, task, rows in zip(values, training.tasks, members, strict=True)
+            for z, task, rows in zip(values, plan.tasks, members, strict=True)
         ]
     )
 
@@ -72,22 +71,13 @@ def _rows_of(task: Task) -> Indices:
     return np.arange(len(task.loss.targets)) if task.rows is None else task.rows
 
 
-def _reweighted(training: Training, task: Task, shares: Vector) -> Task:
+def _reweighted(plan: Plan, task: Task, shares: Vector) -> Task:
     """Return the task with a share of each row's weight."""
     rows = _rows_of(task)
     weights = task.loss.weights * shares[rows]
     kept = weights > 0
-    loss = training.automatic.loss.bind(task.loss.targets[kept], weights[kept])
+    loss = plan.settings.loss.bind(task.loss.targets[kept], weights[kept])
     return Task(loss, rows[kept])
-
-
-def _values(training: Training, task: Task, fit: Fit) -> Vector:
-    """Return f + b at all the task's rows, for a fit of some of them."""
-    sample, rows = training.sample, _rows_of(task)
-    components, c = sample.components.restrict(task.rows), np.zeros(len(rows))
-    c[rows.searchsorted(fit.support)] = fit.dual_coef
-    values = components.values(components.lift(c), fit.eta[sample.active])
-    return values + fit.offsets.sum()
 
 
 def _sigmoid(values: Vector, signs: Vector, weights: Vector, counts: Vector) -> Vector:

@@ -13,12 +13,17 @@ from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._backend.arrays import (
     Array,
+    Indices,
     Vector,
     detached,
     is_dask,
+    like,
     namespace,
     on_host,
+    take,
+    to_host,
     to_numpy,
+    with_precision,
 )
 from sklearn_rkbs._backend.streams import ArrayStream
 from sklearn_rkbs._checks import check_magnitude
@@ -33,6 +38,8 @@ from sklearn_rkbs._columns import (
 
 # A NumPy array beyond this size is read in chunks, and never converted or copied.
 _COPIED_BYTES = 2**27
+#: Predictions and gradients go through in chunks of about this many entries.
+CHUNK_ENTRIES = 2**22
 
 
 def _is_large(X: Any) -> bool:
@@ -142,6 +149,17 @@ def streamed(X: Array) -> Array:
     from sklearn_rkbs._backend.cluster import DaskStream
 
     return DaskStream.of(X)
+
+
+def host_rows(X: Array, rows: Indices | slice) -> Array:
+    """Return some rows in memory, in float64."""
+    block = np.asarray(X[rows]) if is_dask(X) else take(X, rows)
+    return block.astype(np.float64, copy=False) if on_host(block) else to_host(block)
+
+
+def row_numbers(X: Array) -> Array:
+    """Return what stands for the rows of a precomputed kernel matrix."""
+    return like(np.arange(X.shape[0])[:, None], with_precision(X[:0, :], single=False))
 
 
 def map_lazily(X: Array, function: Callable[[Array], Vector], example: Vector) -> Array:

@@ -20,7 +20,7 @@ ROUTES_TO_CALLBACKS = hasattr(CallbackSupportMixin, "get_metadata_routing")
 class Progress:
     """A task of a fit. Without a context, no callback hears of it."""
 
-    estimator: Any
+    estimator: Any = None
     context: CallbackContext | None = None
     #: What has ended the fit, such as Ctrl-C. Threads that still work on it look here.
     failures: list[type] = field(default_factory=list)
@@ -55,7 +55,8 @@ class Progress:
         numbers, estimator, context = itertools.count(1), self.estimator, self.context
 
         def report(objective: float, gap: float, method: str) -> bool:
-            if estimator.verbose:  # One write, so that threads cannot mix their lines.
+            # One write, so that threads cannot mix their lines.
+            if estimator is not None and estimator.verbose:
                 state = f"objective {objective:.8g}  gap {gap:.2e}  {method}"
                 print(f"{label}step {next(numbers)}  {state}\n", end="", flush=True)
             if self.failures or context is None or context.max_subtasks == 0:

@@ -16,7 +16,7 @@ from sklearn_rkbs._norms.components import (
     FeatureComponents,
 )
 from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
-from sklearn_rkbs._solver import Certificate, Solution
+from sklearn_rkbs._solver import Certificate, Iterate, Solution
 from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
 from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.spaces.expansions import (
@@ -45,6 +45,14 @@ class Fit(Certificate):
     strength: float
     #: The dual vector that certified a search, at the rows of its problem.
     proof: Vector | None = None
+
+    def coefficients(self, rows: Indices | None, size: int) -> Vector:
+        """Return c at ``size`` rows that include the support; None for all rows."""
+        c = np.zeros(size)
+        c[self.support if rows is None else rows.searchsorted(self.support)] = (
+            self.dual_coef
+        )
+        return c
 
 
 class Sample:
@@ -88,14 +96,11 @@ class Sample:
     def record(self, solution: Solution, rows: Indices | None = None) -> Fit:
         """Return the fit of a solution in ``space(p, rows)``."""
         point = solution.point
-        assert isinstance(point.element, SampledElement)
         c = point.factor * point.a
-        support, eta = np.flatnonzero(c), np.zeros(len(self.masses))
-        eta[self.active] = point.element.eta
-        coef = np.zeros(0)
+        support, eta, coef = np.flatnonzero(c), self.eta(point), np.zeros(0)
         if isinstance(self.components, FeatureComponents):
             coef = (
-                point.factor * point.element.eta[self.components.groups] * point.lifted
+                point.factor * eta[self.active][self.components.groups] * point.lifted
             )
         return Fit(
             **{name: getattr(solution, name) for name in Certificate.__annotations__},
@@ -109,6 +114,18 @@ class Sample:
             proof=point.proof,
         )
 
+    def eta(self, point: Iterate) -> Vector:
+        """Return the weight of each of the measure's components in a point's f."""
+        assert isinstance(point.element, SampledElement)
+        eta = np.zeros(len(self.masses))
+        eta[self.active] = point.element.eta
+        return eta
+
+    def values(self, c: Vector, eta: Vector, rows: Indices | None = None) -> Vector:
+        """Return at some rows the function that has coefficients c at those rows."""
+        components = self.components.restrict(rows)
+        return components.values(components.lift(c), eta[self.active])
+
     def fitted_measure(self, fits: list[Fit]) -> DiscreteMeasure:
         """Return a copy of the measure with its weights written out, and ``eta_``."""
         measure = copy.copy(self.measure)
@@ -119,12 +136,7 @@ class Sample:
         )
         return measure
 
-    def expansion(
-        self,
-        fits: list[Fit],
-        runs: Indices | None = None,
-        served: Indices | None = None,
-    ) -> Expansion:
+    def expansion(self, fits: list[Fit], runs: Indices, served: Indices) -> Expansion:
         """Return the fitted functions, less the rows and components that none uses.
 
         Row j may only appear in the fits ``served[runs[j]]``, listed in order.
@@ -143,11 +155,6 @@ class Sample:
                 return LandmarkExpansion.of(measure, triangles, coef)
             return FeatureExpansion(measure, self.center, coef)
         assert isinstance(self.measure, Bands)
-        if runs is None or served is None:
-            runs, served = (
-                np.zeros(self.X.shape[0], np.intp),
-                np.arange(len(fits))[None],
-            )
         coef = dual_coefficients(fits, runs, served)
         rows = np.flatnonzero(coef.any(axis=1))
         rows = rows[np.argsort(runs[rows], kind="stable")]

@@ -1,20 +1,18 @@
-"""The single-output problems that a fit consists of, and solving one of them."""
+"""The single-output problems that a fit consists of, for quantities and for classes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import chain
+from typing import Any, Protocol
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn import config_context, get_config
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.class_weight import compute_class_weight
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._backend.threads import map_blocks, spans
+from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Fit, Sample
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._losses import (
     Loss,
+    LossChoice,
 )
 from sklearn_rkbs._norms.sampled import SampledSpace
 from sklearn_rkbs._solver import (
@@ -23,6 +21,10 @@ from sklearn_rkbs._solver import (
     Solution,
     start_from,
 )
+
+MOST_CLASSES = 1000
+# The margin by which a class without weight loses: a probability of 4e-18.
+_WALKOVER = 40.0
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,14 @@ class Task:
     constant: float = 0.0
 
     def problem(
-        self, space: SampledSpace, fit_intercept: bool, systems: SystemSolver
+        self,
+        space: SampledSpace,
+        fit_intercept: bool,
+        systems: SystemSolver | None = None,
     ) -> Problem:
         """Return the task as a problem in a space at its rows."""
         design = np.ones((len(self.loss.targets), int(fit_intercept)))
-        return Problem(space, self.loss, design, systems)
+        return Problem(space, self.loss, design, systems or SystemSolver())
 
     def record(self, sample: Sample, solution: Solution) -> Fit:
         """Return a solution as a fit of the user's own targets."""
@@ -68,9 +73,136 @@ class Task:
         return replace(start, proof=previous.proof) if fits else start
 
 
-def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:
-    """Return f = 0 with a given intercept, for a task that has nothing to learn."""
-    nothing: Vector = np.zeros(0)
+class Targets(Protocol):
+    """How a kind of target turns into tasks, and their fits into outputs."""
+
+    def sample_weights(self, rows: TrainingRows) -> Vector:
+        """Return the rows' weights without any class weights."""
+
+    def tasks(
+        self, rows: TrainingRows, loss: LossChoice, epsilons: list[float], centred: bool
+    ) -> list[Task]:
+        """Return the problems to solve. ``centred`` if they have intercepts."""
+
+    def outputs(self, sample: Sample, rows: TrainingRows, fits: list[Fit]) -> list[Fit]:
+        """Return a fit for each output, given those of the tasks."""
+
+    def layout(self, rows: TrainingRows) -> tuple[Indices, Indices]:
+        """Return each row's group, and for each group the outputs that it serves."""
+
+
+@dataclass(frozen=True)
+class Quantities(Targets):
+    """A task for each column of the targets."""
+
+    def sample_weights(self, rows: TrainingRows) -> Vector:
+        return rows.weights
+
+    def tasks(
+        self, rows: TrainingRows, loss: LossChoice, epsilons: list[float], centred: bool
+    ) -> list[Task]:
+        tasks = []
+        for y, epsilon, scatter in zip(rows.y.T, epsilons, rows.scatter, strict=True):
+            # Centred targets keep the certificate's digits under a large offset.
+            shift = float(np.median(y)) if centred else 0.0
+            bound = loss.bind(y - shift, rows.weights, epsilon)
+            tasks.append(Task(bound, None, shift, float(scatter)))
+        return tasks
+
+    def outputs(self, sample: Sample, rows: TrainingRows, fits: list[Fit]) -> list[Fit]:
+        return fits
+
+    def layout(self, rows: TrainingRows) -> tuple[Indices, Indices]:
+        return np.zeros(len(rows.y), np.intp), np.arange(rows.y.shape[1])[None]
+
+
+@dataclass(frozen=True)
+class Classes(Targets):
+    """A task for each pair of classes that both have weight."""
+
+    labels: Vector
+    weights: Vector
+
+    @classmethod
+    def encode(
+        cls, y: Vector, weights: Vector, class_weight: Any
+    ) -> tuple["Classes", Vector, Vector]:
+        """Return the classes, a column of their numbers, and the rows' full weights."""
+        labels, numbers = np.unique(y, return_inverse=True)
+        if len(labels) > MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(labels)} classes, and a model is fitted for each pair, so "
+                f"the limit is {MOST_CLASSES}. If y is a quantity, use BanachRegressor."
+            )
+        factors = _class_weights(class_weight, labels, y, np.bincount(numbers, weights))
+        weights = weights * factors[numbers]
+        if np.count_nonzero(np.bincount(numbers, weights)) < 2:
+            raise ValueError(
+                "At least 2 classes must have rows of positive weight, but the data "
+                "has at most 1 class that does."
+            )
+        return cls(labels, factors), numbers[:, None].astype(np.float64), weights
+
+    def sample_weights(self, rows: TrainingRows) -> Vector:
+        return rows.weights / self.weights[rows.y[:, 0].astype(np.intp)]
+
+    def contested(self, rows: TrainingRows) -> Vector:
+        """Mark the pairs that have a task."""
+        return np.asarray(np.isin(class_pairs(len(self.labels)), rows.y).all(axis=1))
+
+    def tasks(
+        self, rows: TrainingRows, loss: LossChoice, epsilons: list[float], centred: bool
+    ) -> list[Task]:
+        y, tasks = rows.y[:, 0], []
+        members = [np.flatnonzero(y == k) for k in range(len(self.labels))]
+        for positive, negative in class_pairs(len(members))[self.contested(rows)]:
+            both = np.sort(np.concatenate([members[positive], members[negative]]))
+            bound = loss.bind(
+                np.where(y[both] == positive, 1.0, -1.0), rows.weights[both]
+            )
+            tasks.append(Task(bound, both if len(both) < len(y) else None))
+        return tasks
+
+    def outputs(self, sample: Sample, rows: TrainingRows, fits: list[Fit]) -> list[Fit]:
+        present, solved = np.isin(class_pairs(len(self.labels)), rows.y), iter(fits)
+        return [
+            next(solved) if i and j else _constant(sample, _WALKOVER * (i - j), fits[0])
+            for i, j in present.astype(float).tolist()
+        ]
+
+    def layout(self, rows: TrainingRows) -> tuple[Indices, Indices]:
+        return rows.y[:, 0].astype(np.intp), pairs_of_classes(len(self.labels))[0]
+
+
+def class_pairs(n_classes: int) -> Indices:
+    """Return the positive and the negative class of each problem, as ``SVC`` does."""
+    if n_classes == 2:
+        return np.array([[1, 0]])
+    return np.argwhere(np.arange(n_classes)[:, None] < np.arange(n_classes))
+
+
+def pairs_of_classes(n_classes: int) -> tuple[Indices, Vector]:
+    """Return each class's problems, in order, and the sign that favours it in each."""
+    order = np.argsort(class_pairs(n_classes).ravel(), kind="stable").reshape(
+        n_classes, -1
+    )
+    return order // 2, 1.0 - 2 * (order % 2)
+
+
+def _class_weights(given: Any, labels: Vector, y: Vector, totals: Vector) -> Vector:
+    if given is None:
+        return np.ones(len(totals))
+    if isinstance(given, str) and given == "balanced":
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
+    weights = compute_class_weight(given, classes=labels, y=y)
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("class_weight must be finite and not negative.")
+    return weights
+
+
+def _constant(sample: Sample, value: float, like: Fit) -> Fit:
+    """Return f = 0 with a given intercept, for a pair that has nothing to learn."""
     return Fit(
         alpha=like.alpha,
         objective=0.0,
@@ -78,32 +210,10 @@ def constant_fit(sample: Sample, value: float, like: Fit) -> Fit:
         n_iter=0,
         status="converged",
         support=np.zeros(0, np.intp),
-        dual_coef=nothing,
+        dual_coef=np.zeros(0),
         eta=sample.masses,
         coef=np.zeros_like(like.coef),
         offsets=np.array([value]),
         norm=0.0,
         strength=np.inf,
     )
-
-
-def solve_in_batches(
-    solve: Callable[[range], list[Fit]], tasks: list[Task], n_jobs: int | None
-) -> list[Fit]:
-    """Return a fit for each task, by calling ``solve`` on batches of them."""
-    jobs, numbers = min(effective_n_jobs(n_jobs), len(tasks)), range(len(tasks))
-    # Such pairs are too small for threads within, and large enough to free the GIL.
-    middling = (
-        600 < np.mean([0 if t.rows is None else len(t.rows) for t in tasks]) < 3000
-    )
-    if n_jobs is None and jobs == 1 and middling and len(tasks) >= 10:
-        config = get_config()  # Each thread has its own.
-
-        def solve_span(span: slice) -> list[Fit]:
-            with config_context(**config):
-                return solve(numbers[span])
-
-        return list(chain.from_iterable(map_blocks(solve_span, spans(len(tasks), 3))))
-    batches = [numbers[first::jobs] for first in range(jobs)]
-    fits = Parallel(n_jobs, prefer="threads")(map(delayed(solve), batches))
-    return [fits[index % jobs][index // jobs] for index in numbers]

@@ -1,26 +1,27 @@
 """Scoring every candidate of a search on one split of the rows."""
 
-import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector, take, to_host
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._backend.threads import spans
+from sklearn_rkbs._fit.choose import Plan, choose, with_p, with_penalty
+from sklearn_rkbs._fit.evaluate import KnownOutputs, evaluate
+from sklearn_rkbs._fit.publish import functions
+from sklearn_rkbs._fit.read import Data, Settings, Table, merge
 from sklearn_rkbs._fit.sample import Fit
+from sklearn_rkbs._fit.solve import Result, solve_path
 from sklearn_rkbs._solver import Certificate
 from sklearn_rkbs._tuning.paths import (
-    fitted,
+    Publisher,
+    first_alpha,
+    fitted_copy,
     strength_grid,
-    trainings,
-    walk,
-    with_params,
 )
-from sklearn_rkbs.estimators._base import BanachEstimator, Training
+from sklearn_rkbs.regularizers import as_regularizer
 
 # Candidates are evaluated together while their coefficients have this many entries.
 _JOINT_ENTRIES = 2**22
@@ -40,23 +41,19 @@ class Candidates:
         count = self.alphas if isinstance(self.alphas, int) else len(self.alphas)
         return count, len(self.ps), len(self.regularizers)
 
-
-@dataclass(frozen=True)
-class Table:
-    """Validated inputs, with the targets and weights as the user gave them."""
-
-    X: Array
-    y: Vector
-    weights: Vector | None
-
-    def part(self, rows: Indices, columns: Indices | None) -> "Table":
-        """Return some rows; of a kernel matrix, some columns too."""
-        weights = None if self.weights is None else self.weights[rows]
-        return Table(take(take(self.X, rows), columns, axis=1), self.y[rows], weights)
+    def plans(self, data: Data, settings: Settings) -> Iterator[list[Plan]]:
+        """Yield for each p a plan for each regularizer. They share what they can."""
+        alpha = first_alpha(self.alphas)
+        phis = [as_regularizer(regularizer) for regularizer in self.regularizers]
+        plan = choose(data, replace(settings, alpha=alpha, p=self.ps[0]))
+        for j, p in enumerate(self.ps):
+            plan = with_p(plan, p) if j else plan
+            yield [with_penalty(plan, alpha, phi) for phi in phis]
 
 
 def score_fold(
-    model: BanachEstimator,
+    estimator: Publisher,
+    settings: Settings,
     table: Table,
     split: tuple[Indices, Indices],
     candidates: Candidates,
@@ -66,65 +63,43 @@ def score_fold(
 
     The measure and every automatic value come from the training part alone.
     """
-    columns = split[0] if model._is_precomputed() else None
+    columns = split[0] if settings.precomputed else None
     train, test = (table.part(rows, columns) for rows in split)
     scores, certificates, previous = np.empty(candidates.shape), [], None
-    stages = trainings(model, train.X, train.y, train.weights, candidates.ps)
-    for j, (at_p, training) in enumerate(stages):
+    for j, plans in enumerate(candidates.plans(merge(train, settings), settings)):
         # A single component is the same space at every p.
-        if training.sample is previous and len(training.sample.active) == 1:
+        if (sample := plans[0].sample) is previous and len(sample.active) == 1:
             scores[:, j] = scores[:, j - 1]
             continue
-        previous = training.sample
-        for k, regularizer in enumerate(candidates.regularizers):
-            member = with_params(at_p, regularizer=regularizer)
-            grid = strength_grid(member, training, candidates.alphas)
-            path = walk(member, training, grid)
-            ready = _ready_models(member, training, path, test.X)
-            scores[:, j, k] = [scorer(each, test.X, test.y) for each in ready]
-            certificates += [_certificate(fit) for fits in path for fit in fits]
+        previous = sample
+        for k, plan in enumerate(plans):
+            path = solve_path(plan, strength_grid(plan, candidates.alphas))
+            params = {"p": candidates.ps[j], "regularizer": candidates.regularizers[k]}
+            scores[:, j, k] = [
+                scorer(each, test.X, test.y)
+                for each in _estimators(estimator, path, test.X, params)
+            ]
+            certificates += [_certificate(f) for result in path for f in result.fits]
     return scores, certificates
 
 
-def _ready_models(
-    model: BanachEstimator, training: Training, path: list[list[Fit]], X: Array
-) -> Iterator[BanachEstimator]:
-    """Yield each fitted model of a path, with its outputs on X already known."""
-    # Scores are taken on the host, wherever X is.
-    model = with_params(model, _move_beside=lambda X: None)
-    entries = len(training.tasks) * (len(training.y) + X.shape[0])
+def _estimators(
+    estimator: Publisher, path: list[Result], X: Array, params: dict[str, Any]
+) -> Iterator[Any]:
+    """Yield a fitted estimator for each result, which knows its outputs on X.
+
+    Those of many cost one pass over the kernel. They stay on the host, wherever X is.
+    """
+    plan = path[0].plan
+    entries = len(plan.tasks) * (len(plan.data.y) + X.shape[0])
     for span in spans(len(path), _JOINT_ENTRIES // entries):
-        models = [fitted(model, training, fits) for fits in path[span]]
-        outputs = _joined(models, training, path[span])._outputs(X)
-        for each, values in zip(models, np.hsplit(outputs, len(models)), strict=True):
-            yield with_params(each, _predicted=partial(_recall, each, X, values))
-
-
-def _joined(
-    models: list[BanachEstimator], training: Training, path: list[list[Fit]]
-) -> BanachEstimator:
-    """Return a model with the outputs of all, which cost one pass over the kernel."""
-    if len(models) == 1:
-        return models[0]
-    joint = copy.copy(models[0])
-    fits = [fit for each in path for fit in joint._complete(training, each)]
-    runs = served = None
-    if is_classifier(joint) and hasattr(joint.function_, "served"):
-        runs, step = training.rows.y[:, 0].astype(np.intp), len(joint._offsets)
-        served = np.hstack(
-            [joint.function_.served + i * step for i in range(len(models))]
-        )
-    joint.function_ = training.sample.expansion(fits, runs, served)
-    joint._offsets = np.concatenate([to_host(model._offsets) for model in models])
-    return joint
-
-
-def _recall(
-    model: BanachEstimator, known: Array, values: Vector, X: Any, finish: Any, _: str
-) -> Vector:
-    """Stand in for ``model._predicted``. A scorer may also ask about other inputs."""
-    return finish(values.copy()) if X is known else model._outputs(X, finish)
+        joint = functions(plan, [result.fits for result in path[span]])
+        outputs = np.hsplit(np.asarray(evaluate(*joint, X)), len(path[span]))
+        for result, values in zip(path[span], outputs, strict=True):
+            model = estimator._publish(result).adding(_known=KnownOutputs(X, values))
+            yield fitted_copy(estimator, model, **params)
 
 
 def _certificate(fit: Fit) -> Certificate:
+    """Return the little of a fit that is worth sending back from another process."""
     return Certificate(fit.alpha, fit.objective, fit.gap, fit.n_iter, fit.status)

@@ -1,31 +1,36 @@
 """Looking into a fitted estimator: its function, its gradient and its accuracy."""
 
-import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn import get_config
-from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import (
     Array,
-    Indices,
     Vector,
-    is_dask,
-    on_host,
-    take,
     to_host,
 )
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._checks import check_number
-from sklearn_rkbs._fit.inputs import beside, validate_inputs
-from sklearn_rkbs._fit.rows import TrainingRows, canonical
+from sklearn_rkbs._fit.choose import Plan, as_fitted
+from sklearn_rkbs._fit.evaluate import evaluate
+from sklearn_rkbs._fit.inputs import CHUNK_ENTRIES, beside, host_rows, validate_inputs
+from sklearn_rkbs._fit.progress import Progress
+from sklearn_rkbs._fit.publish import (
+    as_sparse,
+    functions,
+    per_problem,
+    standard_deviations,
+)
+from sklearn_rkbs._fit.read import read
+from sklearn_rkbs._fit.rows import canonical
 from sklearn_rkbs._fit.sample import Fit, Sample
-from sklearn_rkbs._linalg.systems import SystemSolver
+from sklearn_rkbs._fit.solve import solve
+from sklearn_rkbs._fit.tasks import Task
 from sklearn_rkbs._solver import Strength, warn_if_short
 from sklearn_rkbs._solver.hard_margin import has_margin, priced
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, Inputs
@@ -40,14 +45,19 @@ from sklearn_rkbs.spaces._characterization import (
 )
 from sklearn_rkbs.spaces._conversion import to_function
 from sklearn_rkbs.spaces._gradients import gradients, importances
+from sklearn_rkbs.spaces.expansions import Expansion
 
-# Gradients are taken in chunks of about this many entries.
-_CHUNK_ENTRIES = 2**22
-_KEPT_ROWS = 128
+# A gradient works on at least so many entries for each row.
+_LEAST_WIDTH = 16
 
 
 class AnalysisMixin:
-    """The methods of a fitted ``BanachEstimator`` that fitting does not need."""
+    """The methods of a fitted kernel machine that fitting does not need."""
+
+    function_: Expansion
+    p_: float
+    _offsets: Array
+    _fits: list[dict[str, Any]]
 
     @property
     def coef_(self: Any) -> Array:
@@ -66,18 +76,17 @@ class AnalysisMixin:
             matrix.data.flags.writeable = False
             return matrix
         coef.flags.writeable = False  # A change would not reach the model.
-        return beside(self._shape_coef(coef), self._offsets)
-
-    def _shape_coef(self, coef: Vector) -> Vector:
-        return coef
+        return beside(
+            coef[0] if isinstance(self.intercept_, float) else coef, self._offsets
+        )
 
     @property
     def feature_importances_(self: Any) -> Vector:
         """How much each input matters: nonnegative, and summing to 1.
 
         It is the root mean square of the slope along the input, over at most 128
-        training rows, times the input's spread, so units do not count. Each target or
-        pair of classes has an equal say. A precomputed kernel has none.
+        training rows, times the input's standard deviation, so units do not count. Each
+        target or pair of classes has an equal say. A precomputed kernel has none.
         """
         check_is_fitted(self)
         self._check_inputs("feature_importances_", AttributeError)
@@ -104,9 +113,11 @@ class AnalysisMixin:
         self._check_inputs("gradient", ValueError)
         X, count = validate_inputs(self, X), self._offsets.shape[0]
         out = np.empty((X.shape[0], count, X.shape[1]))
-        step = _CHUNK_ENTRIES // max(count * X.shape[1], self.n_components_ or 16)
+        step = CHUNK_ENTRIES // max(
+            count * X.shape[1], self.n_components_ or _LEAST_WIDTH
+        )
         for span in spans(X.shape[0], step):
-            out[span] = gradients(self.function_, canonical(_rows(X, span)))
+            out[span] = gradients(self.function_, canonical(host_rows(X, span)))
         return beside(out[:, 0] if count == 1 else out, self._offsets)
 
     def as_function(self: Any, problem: int | None = None) -> Function:
@@ -157,15 +168,9 @@ class AnalysisMixin:
         residual : float or ndarray of shape (n_problems,)
             0 at the exact minimiser.
         """
-        fresh, training = self._replay(X, y, sample_weight)
-        sample = training.sample
-        if not self._is_precomputed():  # A random measure might come out differently.
-            sample = Sample(self.measure_, training.rows.X, sample.center)
-        residuals = [
-            _residual(fresh, sample, task, Fit(**fields))
-            for task, fields in zip(training.tasks, self._fits, strict=True)
-        ]
-        return residuals[0] if len(residuals) == 1 else np.array(residuals)
+        plan = self._fitted_plan(X, y, sample_weight)
+        fits = zip(plan.tasks, self._fits, strict=True)
+        return per_problem([_residual(plan, task, Fit(**each)) for task, each in fits])
 
     def discretization_error(
         self: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
@@ -186,86 +191,52 @@ class AnalysisMixin:
             The root mean square of the change, over the standard deviation of f. It
             is 0 for an exact kernel, and for nodes that were given.
         """
-        fresh, training = self._replay(X, y, sample_weight)
+        plan = self._fitted_plan(X, y, sample_weight)
         errors = np.zeros(self._offsets.shape[0])
-        if self.n_components_ and not isinstance(fresh.kernel, FeatureMeasure):
-            training = replace(training, sample=_finer_sample(fresh, training))
-            fits = fresh._solve(training, [Strength(f["alpha"]) for f in self._fits])
+        if self.n_components_ and not isinstance(self.kernel, FeatureMeasure):
+            plan = replace(plan, sample=_finer_sample(plan, 2 * self.n_components_))
+            fits = solve(plan, Progress()).fits
             warn_if_short(fits, self.tol)
-            fresh._store(training, fits)
-            points = midpoints(self._profile["X"])
-            coarse, fine = (_with_offsets(model) for model in (self, fresh))
-            errors = relative_change(coarse, fine, points)
-        return errors.item() if len(errors) == 1 else errors
-
-    def _store_profile(self: Any, rows: TrainingRows, n_problems: int) -> None:
-        """Keep the few training rows, and the spreads, that importances need."""
-        width = rows.X.shape[1]
-        count = int(np.clip(_CHUNK_ENTRIES // (width * n_problems), 4, _KEPT_ROWS))
-        kept, shares = _thinned(rows.weights, count)
-        if isinstance(self.measure_, Inputs):  # Its gradient is the same everywhere.
-            kept, shares = kept[:1], np.ones(1)
-        X = _rows(rows.X, kept)
-        self._profile = {"X": X, "shares": shares, "spreads": _spreads(rows)}
+            errors = relative_change(
+                partial(evaluate, self.function_, to_host(self._offsets)),
+                partial(evaluate, *functions(plan, [fits])),
+                midpoints(self._profile["X"]),
+            )
+        return per_problem(errors.tolist())
 
     def _check_inputs(self: Any, name: str, error: type[Exception]) -> None:
-        if self._is_precomputed():
+        if self._kernel_is("precomputed"):
             raise error(f'{name} needs the inputs, which kernel="precomputed" hides.')
 
-    def _replay(self: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
-        """Return a copy of the estimator, and its problems on the training data."""
+    def _fitted_plan(self: Any, X: Any, y: Any, sample_weight: Any) -> Plan:
+        """Return the problems that the fit solved, given its data again."""
         check_is_fitted(self)
-        fresh = copy.copy(self)
-        fresh.p, fresh.warm_start, fresh.verbose = self.p_, False, 0
-        if hasattr(self, "regularizer_"):  # A search chose it.
-            fresh.regularizer = self.regularizer_
-        training = fresh._prepare(X, y, sample_weight)
-        spreads, known = _spreads(training.rows), self._profile["spreads"]
-        if spreads.shape != known.shape or not np.allclose(spreads, known, atol=0):
+        settings, fitted = self._settings(), vars(self)
+        settings = replace(
+            settings,
+            p=self.p_,
+            loss=replace(settings.loss, name=fitted.get("loss_", settings.loss.name)),
+            calibrate=False,
+        )
+        if "regularizer_" in fitted:  # A search chose it.
+            settings = replace(settings, regularizer=as_regularizer(self.regularizer_))
+        data = read(self, settings, X, y, sample_weight)
+        widths = fitted.get("epsilon_", 0.0)
+        widths = widths if isinstance(widths, float) else to_host(widths)
+        epsilons = np.resize(widths, data.y.shape[1]).tolist()
+        strengths = [Strength(fields["alpha"]) for fields in self._fits]
+        plan = as_fitted(data, settings, self.measure_, epsilons, strengths)
+        found, known = standard_deviations(plan.rows), self._profile["spreads"]
+        if found.shape != known.shape or not np.allclose(found, known, atol=0):
             raise ValueError("X and sample_weight must be those of the fit.")
-        return fresh, training
+        return plan
 
 
-def as_sparse(matrix: Vector) -> Array:
-    """Return a matrix in the sparse class that scikit-learn is set to return."""
-    as_array = get_config()["sparse_interface"] == "sparray"
-    return (sparse.csr_array if as_array else sparse.csr_matrix)(matrix)
-
-
-def _rows(X: Array, rows: Indices | slice) -> Array:
-    """Return some rows in memory, in float64."""
-    block = np.asarray(X[rows]) if is_dask(X) else take(X, rows)
-    return block.astype(np.float64, copy=False) if on_host(block) else to_host(block)
-
-
-def _thinned(weights: Vector, count: int) -> tuple[Indices, Vector]:
-    """Return at most ``count`` rows that stand for all, and the share of each."""
-    if len(weights) <= count:
-        return np.arange(len(weights)), weights / weights.sum()
-    levels = (np.arange(count) + 0.5) / count * weights.sum()
-    rows, repeats = np.unique(weights.cumsum().searchsorted(levels), return_counts=True)
-    return rows, repeats / count
-
-
-def _spreads(rows: TrainingRows) -> Vector:
-    """Return the standard deviation of each input; of dense rows, from a sample."""
-    if sparse.issparse(rows.X):
-        return np.sqrt(mean_variance_axis(rows.X, 0, rows.weights)[1])
-    count = np.clip(2**18 // rows.X.shape[1], _KEPT_ROWS, 4096)
-    kept, shares = _thinned(rows.weights, count)
-    X = _rows(rows.X, kept)
-    X = X - X[0]  # A constant column comes out as exactly 0.
-    X -= shares @ X
-    return np.sqrt(shares @ (X * X))
-
-
-def _residual(estimator: Any, sample: Sample, task: Any, fit: Fit) -> float:
-    space = sample.space(estimator.p_, task.rows)
-    problem = task.problem(space, estimator.fit_intercept, SystemSolver())
-    c = np.zeros(len(task.loss.targets))
-    support = fit.support if task.rows is None else task.rows.searchsorted(fit.support)
-    c[support] = fit.dual_coef
-    regularizer, alpha = as_regularizer(estimator.regularizer), fit.alpha
+def _residual(plan: Plan, task: Task, fit: Fit) -> float:
+    settings, c = plan.settings, fit.coefficients(task.rows, len(task.loss.targets))
+    space = plan.sample.space(settings.p, task.rows)
+    problem = task.problem(space, settings.fit_intercept)
+    regularizer, alpha = settings.regularizer, fit.alpha
     if alpha == 0:
         regularizer, alpha = Power(2.0), 1.0
         penalty = ample_penalty(c, fit.strength)
@@ -277,28 +248,22 @@ def _residual(estimator: Any, sample: Sample, task: Any, fit: Fit) -> float:
         regularizer,
         alpha,
         dual_coef=c,
-        values=space.components.values(space.lift(c), fit.eta[sample.active]),
+        values=plan.sample.values(c, fit.eta, task.rows),
         offsets=fit.offsets - task.shift,
         norm=fit.norm,
         strength=fit.strength,
     )
 
 
-def _finer_sample(estimator: Any, training: Any) -> Sample:
-    choice, measure = estimator._measure_choice(), estimator.measure_
+def _finer_sample(plan: Plan, count: int) -> Sample:
+    """Return the plan's sample with this many fresh nodes or landmarks."""
+    choice, measure, rows = plan.settings.measure, plan.sample.measure, plan.rows
     seed = choice.random_state + 1 if isinstance(choice.random_state, int) else 1
-    choice = replace(
-        choice, n_components=2 * estimator.n_components_, random_state=seed
-    )
-    X, weights = training.rows.X, training.rows.weights
-    choice.check_size(X.shape[0])
+    choice = replace(choice, n_components=count, random_state=seed)
+    choice.check_size(len(rows.y))
     if isinstance(measure, Landmarks):
         bands = Bands(measure.kernels, measure.weights, measure.warp)
-        finer = choice.reduce(bands, X, weights)
+        finer = choice.reduce(bands, rows.X, rows.weights)
     else:
-        finer = choice.discretize(X, weights, estimator.p_)
-    return Sample(finer, X, training.sample.center)
-
-
-def _with_offsets(estimator: Any) -> Any:
-    return lambda X: estimator.function_(X) + to_host(estimator._offsets)
+        finer = choice.discretize(rows.X, rows.weights, plan.settings.p)
+    return Sample(finer, rows.X, plan.sample.center)

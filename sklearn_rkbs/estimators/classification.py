@@ -1,6 +1,6 @@
 """The replacement for ``SVC``."""
 
-import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,51 +9,35 @@ from scipy.sparse import csr_array
 from scipy.special import log_expit, log_softmax, logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector, to_host, to_numpy
-from sklearn_rkbs._checks import check_choice, generator
-from sklearn_rkbs._fit.automatic.strength import Automatic
-from sklearn_rkbs._fit.calibration import fit_sigmoids
-from sklearn_rkbs._fit.rows import TrainingRows
-from sklearn_rkbs._fit.sample import Fit, dual_coefficients
-from sklearn_rkbs._fit.tasks import Task, constant_fit
+from sklearn_rkbs._backend.arrays import Vector, to_host, to_numpy
+from sklearn_rkbs._checks import check_choice
+from sklearn_rkbs._fit.publish import (
+    Model,
+    publish_svc,
+    sigmoid_sign,
+)
+from sklearn_rkbs._fit.read import Settings
+from sklearn_rkbs._fit.solve import Result
+from sklearn_rkbs._fit.tasks import pairs_of_classes
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
-from sklearn_rkbs._solver import Strength, warn_if_short
-from sklearn_rkbs.estimators._base import BanachEstimator, Training
+from sklearn_rkbs.estimators._base import (
+    SupportVectorMachine,
+)
 from sklearn_rkbs.estimators._docs import documented
-
-MOST_CLASSES = 1000
-# The margin by which a class without weight loses: a probability of 4e-18.
-_WALKOVER = 40.0
-
-
-def _pairs(n_classes: int) -> list[tuple[int, int]]:
-    """Return the positive and the negative class of each problem, as ``SVC`` does."""
-    if n_classes == 2:
-        return [(1, 0)]
-    return [(i, j) for i in range(n_classes) for j in range(i + 1, n_classes)]
-
-
-def _contests(n_classes: int) -> tuple[Indices, Vector]:
-    """Return each class's problems, in order, and the sign that favours it in each."""
-    sides = np.array(_pairs(n_classes)).ravel()
-    order = np.argsort(sides, kind="stable").reshape(n_classes, -1)
-    return order // 2, 1.0 - 2 * (order % 2)
 
 
 def _has_probabilities(estimator: "BanachSVC") -> bool:
     # Once there is a fit, its loss counts, whatever has become of the parameters.
-    loss = getattr(estimator, "loss_", estimator._loss_choice().name)
+    loss = getattr(estimator, "loss_", estimator._loss_name())
     if not (loss == "log_loss" or estimator._wants_probabilities):
         raise AttributeError('Probabilities need loss="log_loss" or probability=True.')
     return True
 
 
 @documented()
-class BanachSVC(ClassifierMixin, BanachEstimator):
+class BanachSVC(ClassifierMixin, SupportVectorMachine):
     """Large-margin classification in a reproducing kernel Banach space.
 
     Minimises ``sum_j s_j L(y_j (f(x_j) + b)) + alpha * phi(||f||)`` for each pair of
@@ -231,7 +215,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
 
     def _margins(self, values: Vector) -> Vector:
         """Return each class's margins over the others, shape (n, k, k - 1)."""
-        problems, signs = _contests(self.classes_.shape[0])
+        problems, signs = pairs_of_classes(self.classes_.shape[0])
         return values[:, problems] * signs
 
     @property
@@ -247,13 +231,8 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False."
             )
-        return self._offset_sign * to_host(self.probB_) - to_host(self.probA_) * values
-
-    @property
-    def _offset_sign(self) -> int:
-        # libsvm's sigmoid gives the odds against the first class of a pair, and SVC
-        # turns a lone pair round.
-        return 1 if self.classes_.shape[0] == 2 else -1
+        sign = sigmoid_sign(self.classes_.shape[0])
+        return sign * to_host(self.probB_) - to_host(self.probA_) * values
 
     def _log_probabilities(self, values: Vector) -> Vector:
         # 1 / p_i = 1 + sum_j p_j / p_i, and each pair estimates one of those odds.
@@ -276,7 +255,7 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
 
     def _tally(self, wins: Vector, values: Vector) -> tuple[Vector, Vector]:
         """Return each class's votes, given where the positive one wins, and margins."""
-        problems, signs = _contests(self.classes_.shape[0])
+        problems, signs = pairs_of_classes(self.classes_.shape[0])
         starts = np.arange(0, signs.size + 1, signs.shape[1])
         sides = csr_array((signs.ravel(), problems.ravel(), starts))
         return (sides @ wins.T).T + (signs < 0).sum(axis=1), (sides @ values.T).T
@@ -289,112 +268,22 @@ class BanachSVC(ClassifierMixin, BanachEstimator):
             return classes[self._scores(values).argmax(axis=1)]
         return classes[self._tally(values > 0, values)[0].argmax(axis=1)]
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_libsvm_parameters()
+    def _loss_name(self) -> str:
+        # The hinge ranks a rare class badly, but a program for SVC keeps its model.
+        automatic = "hinge" if self._is_ported() else "log_loss"
+        return automatic if self.loss == "auto" else self.loss
+
+    def _loss(self) -> LossChoice:
+        check_choice(self.loss, "loss", ("auto", *CLASSIFICATION_LOSSES))
+        return LossChoice(self._loss_name())
+
+    def _settings(self) -> Settings:
+        settings, shape = super()._settings(), self.decision_function_shape
+        check_choice(shape, "decision_function_shape", ("ovr", "ovo"))
         check_choice(self.probability, "probability", (True, False, "deprecated"))
         check_choice(self.break_ties, "break_ties", (True, False))
-        check_choice(self.loss, "loss", ("auto", *CLASSIFICATION_LOSSES))
-        check_choice(
-            self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")
-        )
+        calibrate = self._wants_probabilities and settings.loss.name != "log_loss"
+        return replace(settings, class_weight=self.class_weight, calibrate=calibrate)
 
-    def _encode(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Array, Vector, Vector]:
-        X, y, weights = self._validate(X, y, sample_weight)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) > MOST_CLASSES:
-            raise ValueError(
-                f"y has {len(self.classes_)} classes, and a model is fitted for each "
-                f"pair, so the limit is {MOST_CLASSES}. If y is a quantity, use "
-                "BanachRegressor."
-            )
-        self.class_weight_ = self._class_weights(np.bincount(labels, weights), y)
-        weighted = weights * self.class_weight_[labels]
-        if np.count_nonzero(np.bincount(labels, weighted)) < 2:
-            raise ValueError(
-                "At least 2 classes must have rows of positive weight, but the data "
-                "has at most 1 class that does."
-            )
-        return X, labels[:, None].astype(np.float64), weighted
-
-    def _class_weights(self, totals: Vector, y: Any) -> Vector:
-        if self.class_weight is None:
-            return np.ones(len(totals))
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            share = totals.sum() / np.count_nonzero(totals)
-            return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
-        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-        if not (np.isfinite(weights).all() and weights.min() >= 0):
-            raise ValueError("class_weight must be finite and not negative.")
-        return weights
-
-    def _loss_choice(self) -> LossChoice:
-        if self.loss != "auto":
-            return LossChoice(self.loss)
-        # The hinge ranks a rare class badly, but a program for SVC keeps its model.
-        ported = getattr(self, "C", None) is not None or not self._learns_kernel()
-        return LossChoice("hinge" if ported else "log_loss")
-
-    def _sample_weights(self, rows: TrainingRows) -> Vector:
-        return rows.weights / self.class_weight_[rows.y[:, 0].astype(np.intp)]
-
-    def _tasks(self, rows: TrainingRows, automatic: Automatic) -> list[Task]:
-        labels = rows.y[:, 0]
-        members = [np.flatnonzero(labels == k) for k in range(len(self.classes_))]
-        tasks = []
-        for positive, negative in _pairs(len(members)):
-            if len(members[positive]) and len(members[negative]):
-                both = np.sort(np.concatenate([members[positive], members[negative]]))
-                signs = np.where(labels[both] == positive, 1.0, -1.0)
-                loss = automatic.loss.bind(signs, rows.weights[both])
-                tasks.append(Task(loss, both if len(both) < len(labels) else None))
-        return tasks
-
-    def _store(self, training: Training, fits: list[Fit]) -> None:
-        self.loss_ = training.automatic.loss.name
-        self.probA_, self.probB_ = np.zeros(0), np.zeros(0)
-        if self._wants_probabilities and self.loss_ != "log_loss":
-            self._calibrate(training, fits)
-        super()._store(training, fits)
-
-    def _calibrate(self, training: Training, fits: list[Fit]) -> None:
-        quiet = copy.copy(self)
-        quiet.warm_start, quiet.verbose = False, 0
-
-        def solve(fold: Training) -> list[Fit]:
-            found = quiet._solve(fold, [Strength(fit.alpha) for fit in fits])
-            warn_if_short(found, self.tol)
-            return found
-
-        weights, rng = self._sample_weights(training.rows), generator(self.random_state)
-        pairs = np.array(_pairs(len(self.classes_)))
-        contested = np.isin(pairs, training.rows.y).all(axis=1)
-        sigmoids = np.tile([1.0, 0.0], (len(pairs), 1))  # A walkover stays one.
-        sigmoids[contested] = fit_sigmoids(training, weights, solve, rng)
-        self.probA_, self.probB_ = -sigmoids[:, 0], self._offset_sign * sigmoids[:, 1]
-
-    def _complete(self, training: Training, fits: list[Fit]) -> list[Fit]:
-        present = np.isin(np.arange(len(self.classes_)), training.rows.y).astype(float)
-        solved = iter(fits)
-        return [
-            next(solved)
-            if present[i] and present[j]
-            else constant_fit(
-                training.sample, _WALKOVER * (present[i] - present[j]), fits[0]
-            )
-            for i, j in _pairs(len(present))
-        ]
-
-    def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
-        runs = training.rows.y[:, 0].astype(np.intp)
-        served = _contests(len(self.classes_))[0]
-        self.function_ = training.sample.expansion(fits, runs, served)
-        table = training.rows.distribute(dual_coefficients(fits, runs, served))
-        support = np.flatnonzero(table.any(axis=1))
-        labels = training.y[support, 0].astype(np.intp)
-        self._store_support(training, table, support[np.argsort(labels, kind="stable")])
-        self.n_support_ = np.bincount(labels, minlength=len(served)).astype(np.int32)
-        self.n_iter_ = np.atleast_1d(self.n_iter_)
+    def _publish(self, result: Result) -> Model:
+        return publish_svc(result)

@@ -1,28 +1,34 @@
 """The replacements for ``KernelRidge`` and ``SVR``."""
 
-import warnings
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 
-from sklearn_rkbs._backend.arrays import Array, Vector, to_host
-from sklearn_rkbs._fit.automatic.strength import Automatic
-from sklearn_rkbs._fit.inputs import is_external, owned
-from sklearn_rkbs._fit.rows import TrainingRows
-from sklearn_rkbs._fit.sample import Fit
-from sklearn_rkbs._fit.tasks import Task
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._checks import warn
+from sklearn_rkbs._fit.publish import (
+    Model,
+    publish_ridge,
+    publish_svr,
+)
+from sklearn_rkbs._fit.read import Settings
+from sklearn_rkbs._fit.solve import Result
 from sklearn_rkbs._losses import LossChoice
-from sklearn_rkbs.estimators._base import BanachEstimator, Training, per_problem
+from sklearn_rkbs.estimators._base import (
+    KernelMachine,
+    SupportVectorMachine,
+)
 from sklearn_rkbs.estimators._docs import documented
-from sklearn_rkbs.exceptions import ConflictError
-from sklearn_rkbs.measures.learned._targets import at_majority
+from sklearn_rkbs.measures._choice import MeasureChoice
 
 
-class _Regression(RegressorMixin, BanachEstimator):
+class _Regression(RegressorMixin, KernelMachine):
     """One task for each column of the targets."""
+
+    _flat: bool
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -47,52 +53,6 @@ class _Regression(RegressorMixin, BanachEstimator):
 
     def _shape_outputs(self, values: Vector) -> Vector:
         return values[:, 0] if self._flat else values
-
-    def _loss_choice(self) -> LossChoice:
-        return LossChoice("squared_error")
-
-    def _encode(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Array, Vector, Vector]:
-        X, y, weights = self._validate(X, y, sample_weight, multi_output=True)
-        if y.dtype != np.float64:
-            y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        self._flat = y.ndim == 1
-        return X, to_host(y).reshape(X.shape[0], -1), weights
-
-    def _tasks(self, rows: TrainingRows, automatic: Automatic) -> list[Task]:
-        tasks = []
-        for column, targets in enumerate(rows.y.T):
-            # Centred targets keep the certificate's digits under a large offset.
-            shift = float(np.median(targets)) if self.fit_intercept else 0.0
-            epsilon = automatic.epsilons[column]
-            loss = automatic.loss.bind(targets - shift, rows.weights, epsilon)
-            tasks.append(Task(loss, None, shift, float(rows.scatter[column])))
-        return tasks
-
-    def _check_interpolation(self, training: Training) -> None:
-        super()._check_interpolation(training)
-        conflicts = _deviations(training).any(axis=1)
-        if conflicts.any():
-            positions = training.rows.positions
-            raise ConflictError(
-                np.flatnonzero(np.isin(positions, positions[conflicts]))
-            )
-
-    def _dual_table(self, training: Training, fits: list[Fit]) -> Vector:
-        """Return c for each of the user's rows and each target."""
-        table = np.zeros(training.rows.y.shape)
-        for column, fit in enumerate(fits):
-            table[fit.support, column] = fit.dual_coef
-        strengths = np.array([fit.strength for fit in fits])
-        within = training.weights[:, None] * _deviations(training) / strengths
-        return training.rows.distribute(table) + within
-
-
-def _deviations(training: Training) -> Vector:
-    """Return how far each target is from that of the row that stands for it."""
-    deviations = training.y - training.rows.y[training.rows.positions]
-    return deviations * (training.weights > 0)[:, None]
 
 
 @documented(gamma="None", coef0="1")
@@ -173,33 +133,24 @@ class BanachKernelRidge(_Regression):
         self.verbose = verbose
         self.kernel_params = kernel_params
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _loss(self) -> LossChoice:
+        return LossChoice("squared_error")
+
+    def _measure(self) -> MeasureChoice:
         if not isinstance(self.kernel_params, dict | None):
             raise ValueError(
                 f"kernel_params must be a dict or None, got {self.kernel_params!r}."
             )
         if self.kernel_params and not callable(self.kernel):
-            warnings.warn(
-                "kernel_params has no effect; it needs a callable kernel.", stacklevel=6
-            )
+            warn("kernel_params has no effect; it needs a callable kernel.")
+        return replace(super()._measure(), kernel_params=self.kernel_params or {})
 
-    def _kernel_params(self) -> dict[str, Any]:
-        return self.kernel_params or {}
-
-    def _shape_coef(self, coef: Vector) -> Vector:
-        return coef[0] if self._flat else coef
-
-    def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
-        self.function_ = training.sample.expansion(fits)
-        table, intercepts = self._dual_table(training, fits), self._intercepts()
-        self.dual_coef_ = table[:, 0] if self._flat else table
-        self.intercept_: Any = float(intercepts[0]) if self._flat else intercepts
-        self.X_fit_ = np.zeros((0, 0)) if is_external(training.X) else owned(training.X)
+    def _publish(self, result: Result) -> Model:
+        return publish_ridge(result)
 
 
 @documented()
-class BanachRegressor(_Regression):
+class BanachRegressor(_Regression, SupportVectorMachine):
     """Robust and quantile regression in a reproducing kernel Banach space.
 
     Minimises ``sum_j s_j L(y_j - f(x_j) - b) + alpha * phi(||f||)``. It replaces
@@ -303,27 +254,15 @@ class BanachRegressor(_Regression):
         self.cache_size = cache_size
         self.shrinking = shrinking
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_libsvm_parameters()
-        self._loss_choice().check_regression()
-
-    def _loss_choice(self) -> LossChoice:
+    def _loss(self) -> LossChoice:
         name = "epsilon_insensitive" if self.loss == "auto" else self.loss
-        return LossChoice(name, self.epsilon, self.quantile, self.power)
+        loss = LossChoice(name, self.epsilon, self.quantile, self.power)
+        loss.check_regression()
+        return loss
 
-    def _loss_for(self, rows: TrainingRows) -> LossChoice:
-        ported = getattr(self, "C", None) is not None or not self._learns_kernel()
-        left_open = self.loss == self.epsilon == "auto" and not ported
-        if left_open and any(at_majority(y, rows.weights).any() for y in rows.y.T):
-            return LossChoice("squared_error")
-        return self._loss_choice()
+    def _settings(self) -> Settings:
+        is_open = self.loss == self.epsilon == "auto" and not self._is_ported()
+        return replace(super()._settings(), loss_is_open=is_open)
 
-    def _store_coefficients(self, training: Training, fits: list[Fit]) -> None:
-        self._flat = len(fits) == 1
-        self.loss_ = training.automatic.loss.name
-        self.epsilon_ = per_problem(training.automatic.epsilons)
-        self.function_ = training.sample.expansion(fits)
-        table = self._dual_table(training, fits)
-        self._store_support(training, table, np.flatnonzero(table.any(axis=1)))
-        self.n_support_ = np.array([len(self.support_)], dtype=np.int32)
+    def _publish(self, result: Result) -> Model:
+        return publish_svr(result)

@@ -1,6 +1,6 @@
 """Regression on some cells of a table, which both matrix regressors come down to."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,21 +9,27 @@ from sklearn.base import RegressorMixin
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._checks import check_choice, check_magnitude
+from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._losses import LossChoice
-from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace
+from sklearn_rkbs._norms.matrix.space import MatrixSpace
 from sklearn_rkbs._norms.matrix.spectrum import SpectralSpace
 from sklearn_rkbs._solver import Iterate, Solution, start_from
 from sklearn_rkbs.exceptions import ConflictError
-from sklearn_rkbs.matrix._base import LARGEST, MatrixEstimator
+from sklearn_rkbs.matrix._base import (
+    LARGEST,
+    MatrixEstimator,
+    MatrixPlan,
+    MatrixSettings,
+)
 from sklearn_rkbs.matrix._scales import winsorized
-from sklearn_rkbs.matrix._validation import MatrixTask, held_out_folds, validate
-from sklearn_rkbs.regularizers import as_regularizer
+from sklearn_rkbs.matrix._validation import MatrixTask, best_strength, held_out_folds
 
-# epsilon="auto" in median absolute errors. Under Gaussian noise these are 1.35 and
-# 0.34 standard deviations.
-_WIDTHS = {"huber": 2.0, "epsilon_insensitive": 0.5}
+# The median size of Gaussian errors, in standard deviations.
+_MEDIAN_ERROR = 0.6745
+# The noise of an exact fit, as a share of the targets' size.
+_LEAST_NOISE = 1.5e-3
 # More repeats than this would be dealt to the folds no more evenly.
 _MOST_REPEATS = 10**9
 
@@ -32,10 +38,18 @@ class Cells:
     """Observed cells, sorted, with repeats merged into weights."""
 
     def __init__(
-        self, rows: Indices, columns: Indices, y: Vector, weights: Vector, pooled: bool
+        self,
+        rows: Indices,
+        columns: Indices,
+        y: Vector,
+        weights: Vector,
+        pooled: bool,
+        names: Indices,
     ) -> None:
         check_magnitude(y[weights > 0], "y", LARGEST)
         merged = TrainingRows.merge(np.c_[rows, columns], y[:, None], weights)
+        #: The row of X that each given observation came from.
+        self.names = names
         self.merged = merged.pooled() if pooled else merged
         #: Validation needs a cell's different targets apart. Each has its place here.
         self.distinct = merged
@@ -60,13 +74,53 @@ class Cells:
         shared = self.merged.distribute(point.factor * point.a[:, None])[:, 0]
         return shared + self.deviations / point.strength
 
-    def conflict(self, cells: Indices, names: Indices) -> ConflictError:
+    def conflict(self, cells: Indices) -> ConflictError:
         """Return the error for these cells, with each observation's row in X."""
-        return ConflictError(np.unique(names[np.isin(self.merged.positions, cells)]))
+        return ConflictError(
+            np.unique(self.names[np.isin(self.merged.positions, cells)])
+        )
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    """The chosen one of several spaces and designs, with the problem there."""
+
+    cells: Cells
+    chosen: int
+    plan: MatrixPlan
+    epsilon: float
+    #: What was taken off the targets for each intercept.
+    shifts: Vector
+
+    def solve(self, settings: MatrixSettings) -> Solution:
+        """Return the certified solution for the centred targets."""
+        cells = self.cells
+        if settings.alpha == 0 and cells.deviations.any():
+            raise cells.conflict(cells.merged.positions[cells.deviations != 0])
+        try:
+            solution = self.plan.solve(settings)
+        except ConflictError as error:
+            raise cells.conflict(error.rows) from None
+        return replace(
+            solution, objective=solution.objective + cells.merged.scatter.item()
+        )
+
+    def offsets(self, solution: Solution) -> Vector:
+        """Return the unpenalised coefficients for the targets as they were given."""
+        offsets = solution.point.offsets
+        return offsets + np.pad(self.shifts, (0, len(offsets) - len(self.shifts)))
+
+    def attributes(self, solution: Solution) -> dict[str, Any]:
+        """Return the width, and the plain arrays that a warm start needs."""
+        point, proximal = solution.point, {}
+        if isinstance(space := point.element.space, SpectralSpace) and space.softness:
+            proximal = {"center": space.center, "sharpenings": space.sharpenings}
+        state = point.a, point.offsets, point.strength
+        return {"epsilon_": self.epsilon, "_point": state, "_proximal": proximal}
 
 
 class CellRegressor(RegressorMixin, MatrixEstimator):
-    """Chooses the loss's width, the strength and a model, and solves."""
+    """Chooses the loss's width, the strength and a space."""
 
     loss: str
     epsilon: Any
@@ -75,38 +129,42 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
     fit_intercept: bool
     warm_start: bool
 
+    _point: tuple[Vector, Vector, float]
+    _proximal: dict[str, Any]
+
     @property
     def _loss(self) -> LossChoice:
         return LossChoice(self.loss, self.epsilon, self.quantile, self.power)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _settings(self, progress: Progress, default_p: float = 1.5) -> MatrixSettings:
+        settings = super()._settings(progress, default_p)
         self._loss.check_regression()
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.warm_start, "warm_start", (True, False))
-        interpolates = self._loss.squared and as_regularizer(self.regularizer).scalable
-        if self.alpha == 0 and not interpolates:
+        if self.alpha == 0 and not (
+            self._loss.squared and settings.regularizer.scalable
+        ):
             raise ValueError(
                 "alpha=0 means interpolation, which needs the squared error and no "
                 "Ivanov bound. Use a small positive alpha."
             )
+        return settings
 
     def _design(self, intercepts: Intercepts) -> Array:
         return intercepts if self.fit_intercept else np.zeros((len(intercepts), 0))
 
-    def _solve_cells(
+    def _choose(
         self,
+        settings: MatrixSettings,
         cells: Cells,
         models: list[tuple[MatrixSpace, Array]],
         intercepts: Intercepts,
         units: Indices,
-        names: Indices,
         disparity: float = 1.0,
-    ) -> tuple[int, Solution]:
-        """Return which space and design validates best, and its solution.
+    ) -> CellPlan:
+        """Return the plan for the space and design that validates best.
 
         A design starts with the intercepts, if any. Validation holds out whole units.
-        ``names`` has the row of X that each given observation came from.
         """
         places, weights = cells.places, cells.distinct.weights
         typical, groups = cells.distinct.y[:, 0], intercepts[places]
@@ -126,54 +184,36 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         folds = held_out_folds(
             units[places], groups.groups, self.random_state, cells.replicates()
         )
-        self.epsilon_ = self._width(trials[-1], folds, disparity)
-        loss = partial(self._loss.bind, epsilon=self.epsilon_)
+        epsilon = self._width(trials[-1], folds, disparity)
+        loss = partial(self._loss.bind, epsilon=epsilon)
         tasks = [replace(task, loss=loss) for task in tasks]
-        chosen, strength, start = 0, 1.0, self._resumed(tasks[0])
-        if self._chooses_strength:
-            results = [
-                validate(replace(trial, loss=loss), folds, disparity)
-                for trial in trials
-            ]
-            chosen = int(np.argmin([result.score for result in results]))
-            strength, start = results[chosen].strength, results[chosen].start
-            if start is not None and not np.array_equal(y, typical):
-                start = tasks[chosen].extend(start, places)
-        if self.alpha == 0 and cells.deviations.any():
-            raise cells.conflict(cells.merged.positions[cells.deviations != 0], names)
-        try:
-            solution = self._solve(tasks[chosen], strength, start)
-        except ConflictError as error:
-            raise cells.conflict(error.rows, names) from None
-        self._remember(solution.point)
-        offsets = solution.point.offsets.copy()
-        if self.fit_intercept:
-            offsets[: intercepts.count] += first
-        objective = solution.objective + float(cells.merged.scatter[0])
-        point = replace(solution.point, offsets=offsets)
-        return chosen, replace(solution, objective=objective, point=point)
+        shifts = first if self.fit_intercept else first[:0]
+        if not settings.chooses_strength:
+            plan = MatrixPlan(tasks[0], start=self._warm_start(tasks[0]))
+            return CellPlan(cells, 0, plan, epsilon, shifts)
+        found = [best_strength(replace(t, loss=loss), folds, disparity) for t in trials]
+        chosen = int(np.argmin([best.score for best in found]))
+        task, (_, strength, start, _) = tasks[chosen], found[chosen]
+        if start is not None and not np.array_equal(y, typical):
+            start = task.extend(start, places)
+        return CellPlan(
+            cells, chosen, MatrixPlan(task, strength, start), epsilon, shifts
+        )
 
     def _width(
         self, squared: MatrixTask, folds: list[Vector], disparity: float
     ) -> float:
         if not self._loss.has_width or self.epsilon != "auto":
-            return float(self.epsilon) if self._loss.has_width else 0.0
-        noise = float(np.median(np.abs(validate(squared, folds, disparity).errors)))
-        floor = 1e-3 * float(np.abs(squared.targets).mean()) or 1.0
-        return _WIDTHS[self.loss] * max(noise, floor)
+            return self._loss.width(0.0)
+        errors = best_strength(squared, folds, disparity).errors
+        floor = _LEAST_NOISE * float(np.abs(squared.targets).mean()) or 1.0
+        return self._loss.width(
+            max(float(np.median(np.abs(errors))) / _MEDIAN_ERROR, floor)
+        )
 
-    def _remember(self, point: Iterate) -> None:
-        """Keep the plain arrays that a warm start needs."""
-        element = point.element
-        assert isinstance(element, MatrixElement)
-        self._point = point.a, point.offsets, point.strength
-        self._proximal: dict[str, Any] = {}
-        if isinstance(space := element.space, SpectralSpace) and space.softness:
-            self._proximal = {"center": space.center, "sharpenings": space.sharpenings}
-
-    def _resumed(self, task: MatrixTask) -> Iterate | None:
+    def _warm_start(self, task: MatrixTask) -> Iterate | None:
         """Return the last fit as a start, if it can be one. The data may differ."""
-        if not (self.warm_start and hasattr(self, "_point")):
+        if not (self.warm_start and "_point" in vars(self)):
             return None
         a, offsets, strength = self._point
         if (len(a), len(offsets)) != task.design.shape or strength == np.inf:

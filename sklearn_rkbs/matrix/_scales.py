@@ -6,9 +6,8 @@ from scipy import sparse
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._backend.threads import block_entries, spans
 from sklearn_rkbs._linalg.intercepts import Intercepts
+from sklearn_rkbs.measures.learned._targets import ROUNDING
 
-#: Values that differ by less than this share of their size differ only by rounding.
-ROUNDING = 1e-14
 # In median deviations from the median. Only gross errors are beyond it. At 20, columns
 # with heavy tails stay so wide that a metric takes three times as long to learn.
 _FENCE = 50.0

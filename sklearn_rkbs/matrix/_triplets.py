@@ -64,7 +64,7 @@ class Triplets(Observations):
         x, near, far = self.points[self.indices.T].astype(np.float64)
         return near - far, 2 * x - near - far
 
-    def spreads(self) -> Vector:
+    def extents(self) -> Vector:
         """Return each triplet's two squared Euclidean distances from x, summed."""
         pairs = (self.indices[:, [0, 0, other]] for other in (1, 2))
         near, far = (_gather(self.points, self.points, pair.copy()) for pair in pairs)

@@ -18,13 +18,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._checks import check_choice, check_matrix, check_number
+from sklearn_rkbs._fit.progress import Progress
+from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import TrainingRows, check_weights
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
 from sklearn_rkbs._norms.matrix.semidefinite import SemidefiniteSpace
-from sklearn_rkbs._solver import Options, Solution, warn_if_short
+from sklearn_rkbs._solver import Iterate, Options, warn_if_short
 from sklearn_rkbs.estimators._docs import documented
-from sklearn_rkbs.matrix._base import KernelInputs, MatrixEstimator, principal_parts
+from sklearn_rkbs.matrix._base import (
+    KernelInputs,
+    MatrixPlan,
+    MatrixSettings,
+    principal_parts,
+    publish,
+)
 from sklearn_rkbs.matrix._docs import SECTIONS
 from sklearn_rkbs.matrix._scales import column_deviations
 from sklearn_rkbs.matrix._triplets import (
@@ -36,9 +44,9 @@ from sklearn_rkbs.matrix._triplets import (
 )
 from sklearn_rkbs.matrix._validation import (
     MatrixTask,
+    best_strength,
     held_out_folds,
     matrix_of,
-    validate,
 )
 from sklearn_rkbs.measures.discrete import Inputs
 from sklearn_rkbs.spaces.expansions import FeatureExpansion
@@ -49,7 +57,7 @@ _ROUGH = Options(tol=0.03, max_iter=10)
 
 @documented(sections=SECTIONS)
 class BanachMetricLearner(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelInputs, MatrixEstimator
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelInputs
 ):
     """Learns a squared distance ``d(x, y) = (x - y)' Z (x - y)`` under a Schatten norm.
 
@@ -189,7 +197,9 @@ class BanachMetricLearner(
         self : object
             The fitted estimator.
         """
-        warn_if_short([self._refit(X, y, sample_weight, similar, dissimilar)], self.tol)
+        warn_if_short(
+            self._fit(X, y, sample_weight, similar, dissimilar).certificates, self.tol
+        )
         return self
 
     def transform(self, X: ArrayLike) -> Vector:
@@ -212,7 +222,7 @@ class BanachMetricLearner(
     def components_(self) -> Vector:
         """The linear map, with the linear kernel."""
         check_is_fitted(self)
-        if not self._is_named("linear"):
+        if not self._kernel_is("linear"):
             raise AttributeError('components_ is only available with kernel="linear".')
         return self.function_.coef.T
 
@@ -220,8 +230,7 @@ class BanachMetricLearner(
     def _n_features_out(self) -> int:
         return int(self.function_.coef.shape[1])
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _check_own_parameters(self) -> None:
         check_number(self.alpha, "alpha", above=0, words=["auto"])
         check_choice(self.loss, "loss", CLASSIFICATION_LOSSES)
         for name in ("n_neighbors", "n_rounds"):
@@ -230,34 +239,58 @@ class BanachMetricLearner(
             self.n_components, "n_components", at_least=1, integer=True, words=[None]
         )
 
-    def _fit(self, *arguments: Any) -> Solution:
-        X, y, sample_weight, similar, dissimilar = arguments
-        X, paired = self._read(X, reset=True), not (similar is dissimilar is None)
+    def _stages(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        progress: Progress,
+        similar: Any = None,
+        dissimilar: Any = None,
+    ) -> Model:
+        settings = self._settings(progress)
+        self._check_own_parameters()
+        (X, schema), paired = self._read(X), not (similar is dissimilar is None)
         weights = check_weights(sample_weight, X.shape[0])
         labels = np.zeros(X.shape[0]) if paired else _class_numbers(X, y)
         rows = self._distinct(X, labels, weights)
+
         whitening = self._whitening(rows)
         whitened = rows if whitening is None else replace(rows, X=rows.X @ whitening)
         coordinates = self._coordinates(X, whitened, centred=True)
         if paired:
-            pairs, signs = _checked_pairs(similar, dissimilar, weights)
-            self.constraints_, self.constraint_weights_ = pairs, weights[pairs].prod(1)
-            solution = self._fit_pairs(coordinates.values, rows.positions[pairs], signs)
+            constraints, signs = _checked_pairs(similar, dissimilar, weights)
+            pairs, weights = (
+                rows.positions[constraints],
+                weights[constraints].prod(axis=1),
+            )
+            plan = self._choose_pairs(
+                settings, coordinates.values, pairs, signs, weights
+            )
         else:
-            solution = self._fit_labels(coordinates.values, rows)
-        self.threshold_ = float(solution.point.offsets.sum())
-        self.eigenvalues_, root = _root(matrix_of(solution.point))
-        self.rank_ = len(self.eigenvalues_)
-        self.function_ = coordinates.functions(root[:, : self.n_components])
-        if self._is_named("linear"):
-            coef = self.function_.coef
-            coef = coef if whitening is None else whitening @ coef
-            self.function_ = FeatureExpansion(Inputs(np.arange(len(coef))), None, coef)
-        return solution
+            plan, constraints = self._choose_triplets(
+                settings, coordinates.values, rows
+            )
+
+        solution = plan.solve(settings)
+
+        values, root = _root(matrix_of(solution.point))
+        function = coordinates.functions(root[:, : self.n_components])
+        if self._kernel_is("linear"):
+            coef = function.coef if whitening is None else whitening @ function.coef
+            function = FeatureExpansion(Inputs(np.arange(len(coef))), None, coef)
+        return publish(schema, settings, solution).adding(
+            function_=function,
+            eigenvalues_=values,
+            rank_=len(values),
+            threshold_=float(solution.point.offsets.sum()),
+            constraints_=constraints,
+            constraint_weights_=plan.task.weights,
+        )
 
     def _whitening(self, rows: TrainingRows) -> Array:
         """Return T such that, with Z = T V T', R' Z R has the eigenvalues of V."""
-        given, linear = self.penalty_matrix, self._is_named("linear")
+        given, linear = self.penalty_matrix, self._kernel_is("linear")
         if given is None or isinstance(given, str):
             check_choice(given, "penalty_matrix", ("auto", None))
             return _inverse_deviations(rows) if given and linear else None
@@ -265,31 +298,37 @@ class BanachMetricLearner(
             raise ValueError('A penalty_matrix needs kernel="linear".')
         R = check_matrix(given, "penalty_matrix")
         vectors, sizes, _ = principal_parts(R)
-        if not len(R) == len(sizes) == self.n_features_in_:
+        if not len(R) == len(sizes) == rows.X.shape[1]:
             raise ValueError(
-                f"penalty_matrix must have {self.n_features_in_} independent rows, one "
+                f"penalty_matrix must have {rows.X.shape[1]} independent rows, one "
                 f"for each feature, got shape {R.shape} and rank {len(sizes)}."
             )
         return vectors / sizes
 
-    def _task(
-        self, triplets: Triplets, signs: Vector, weights: Vector, paired: bool
-    ) -> MatrixTask:
-        space = SemidefiniteSpace(triplets, self.p_)
-        design = np.ones((len(signs), int(paired)))
-        return MatrixTask(space, signs, weights, design, LossChoice(self.loss).bind)
-
-    def _fit_pairs(self, points: Vector, pairs: Indices, signs: Vector) -> Solution:
-        triplets = Triplets.among(points, pairs[:, [0, 1, 0]])
-        task = self._task(triplets, signs, self.constraint_weights_, paired=True)
-        if not self._chooses_strength:
-            return self._solve(task)
+    def _choose_pairs(
+        self,
+        settings: MatrixSettings,
+        points: Vector,
+        pairs: Indices,
+        signs: Vector,
+        weights: Vector,
+    ) -> MatrixPlan:
+        space = SemidefiniteSpace(
+            Triplets.among(points, pairs[:, [0, 1, 0]]), settings.p
+        )
+        threshold = np.ones((len(signs), 1))
+        task = MatrixTask(space, signs, weights, threshold, LossChoice(self.loss).bind)
+        if not settings.chooses_strength:
+            return MatrixPlan(task)
         units = pairs.min(axis=1) * len(points) + pairs.max(axis=1)
         folds = held_out_folds(units, (signs > 0).astype(np.intp), self.random_state)
-        best = validate(task, folds)
-        return self._solve(task, best.strength, best.start)
+        best = best_strength(task, folds)
+        return MatrixPlan(task, best.strength, best.start)
 
-    def _fit_labels(self, points: Vector, rows: TrainingRows) -> Solution:
+    def _choose_triplets(
+        self, settings: MatrixSettings, points: Vector, rows: TrainingRows
+    ) -> tuple[MatrixPlan, Indices]:
+        """Return the plan of the last round, and the rows of X in its triplets."""
         sizes = np.unique_counts(rows.y).counts
         if len(sizes) < 2 or sizes.max() < 2:
             raise ValueError(
@@ -300,29 +339,30 @@ class BanachMetricLearner(
         first_rows = np.unique(rows.positions, return_index=True)[1][-len(points) :]
         points, labels = points[kept], rows.y[kept, 0].astype(np.intp)
         anchors = choose_anchors(labels, self.random_state)
-        solution: Solution | None = None
+        point: Iterate | None = None
         found, embedded, typical = [], points, 0.0
         for remaining in reversed(range(self.n_rounds)):
             found.append(nearest_triplets(embedded, labels, anchors, self.n_neighbors))
             indices, counts, earlier = accumulated(found)
             triplets = Triplets.among(points, indices)
-            spreads = triplets.spreads()
-            typical = typical or float(np.median(spreads)) or 1.0
+            extents = triplets.extents()
+            typical = typical or float(np.median(extents)) or 1.0
             # An outlier's triplets would otherwise rule the fit, and slow it down.
-            damping = (typical / np.maximum(spreads, typical)) ** 2
+            damping = (typical / np.maximum(extents, typical)) ** 2
             weights = counts * rows.weights[kept[indices[:, 0]]] * damping
-            task = self._task(triplets, np.ones(len(weights)), weights, False)
-            start = task.extend(solution.point, earlier) if solution else None
+            signs, no_terms = np.ones(len(weights)), np.zeros((len(weights), 0))
+            space, loss = SemidefiniteSpace(triplets, settings.p), LossChoice(self.loss)
+            task = MatrixTask(space, signs, weights, no_terms, loss.bind)
             # The cost of I / typical, which makes margins about 1, is then that of
             # one anchor's triplets.
-            cost = points.shape[1] ** (2 / self.p_) / typical**2
-            strength = float(weights.sum()) / len(anchors) / cost
-            solution = self._solve(task, strength, start, _ROUGH if remaining else None)
-            if remaining and solution.point.norm > 0:
-                embedded = points @ _root(matrix_of(solution.point))[1]
-        assert solution is not None
-        self.constraints_, self.constraint_weights_ = first_rows[kept[indices]], weights
-        return solution
+            cost = points.shape[1] ** (2 / settings.p) / typical**2
+            start = task.extend(point, earlier) if point else None
+            plan = MatrixPlan(task, float(weights.sum()) / len(anchors) / cost, start)
+            if remaining:
+                point = plan.solve(replace(settings, options=_ROUGH)).point
+                if point.norm > 0:
+                    embedded = points @ _root(matrix_of(point))[1]
+        return plan, first_rows[kept[indices]]
 
 
 def _class_numbers(X: Array, y: Any) -> Vector:

@@ -10,24 +10,36 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_choice, check_magnitude
 from sklearn_rkbs._columns import refuse_times
+from sklearn_rkbs._fit.progress import Progress
+from sklearn_rkbs._fit.publish import Model, intercepts
 from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
 from sklearn_rkbs._norms.matrix.observations import Entries
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
-from sklearn_rkbs._solver import Solution, warn_if_short
+from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs.estimators._docs import documented
-from sklearn_rkbs.matrix._base import LARGEST, KernelInputs, principal_parts
+from sklearn_rkbs.matrix._base import (
+    LARGEST,
+    KernelInputs,
+    MatrixSettings,
+    principal_parts,
+    publish,
+)
 from sklearn_rkbs.matrix._coupling import Coupling, FreeTerms
 from sklearn_rkbs.matrix._docs import SECTIONS
 from sklearn_rkbs.matrix._features import Coordinates, Expansion, check_size
-from sklearn_rkbs.matrix._regression import CellRegressor, Cells
+from sklearn_rkbs.matrix._regression import CellPlan, CellRegressor, Cells
 from sklearn_rkbs.matrix._scales import moments, winsorized
 from sklearn_rkbs.matrix._validation import matrix_of
-from sklearn_rkbs.spaces.expansions import FeatureExpansion
+
+# The matrix of "shared_mean" is dense, so "auto" tries it on at most this many tasks.
+_MOST_COUPLED = 2000
+# A column with less than this share of the largest one's energy is rounding error.
+_NEGLIGIBLE = 1e-18
 
 
 @documented(sections=SECTIONS)
-class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
+class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
     """Regression of several targets, some unobserved, under a Schatten norm.
 
     With a column w_t of W for each task, minimises ``sum_it s_i L(y_it - <w_t, x_i>
@@ -175,7 +187,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         self : object
             The fitted estimator.
         """
-        warn_if_short([self._refit(X, y, sample_weight)], self.tol)
+        warn_if_short(self._fit(X, y, sample_weight).certificates, self.tol)
         return self
 
     def predict(self, X: ArrayLike) -> Vector:
@@ -253,57 +265,90 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
 
     def _linear(self, name: str) -> Vector:
         check_is_fitted(self)
-        if not self._is_named("linear"):
+        if not self._kernel_is("linear"):
             raise AttributeError('This is only available with kernel="linear".')
         functions: Expansion = getattr(self, name)
         return functions.coef.T
 
-    def _fit(self, *arguments: Any) -> Solution:
-        X, y, sample_weight = arguments
-        X, Y = self._read(X, reset=True), _targets(y)
+    def _stages(self, X: Any, y: Any, sample_weight: Any, progress: Progress) -> Model:
+        settings = self._settings(progress)
+        (X, schema), Y = self._read(X), _targets(y)
         check_consistent_length(X, Y)
-        self._flat, shape, Y = Y.ndim == 1, Y.shape, Y.reshape(len(Y), -1)
-        weights = check_weights(sample_weight, len(Y))
+        shape, Y = Y.shape, Y.reshape(len(Y), -1)
+        weights, count = check_weights(sample_weight, len(Y)), Y.shape[1]
         rows, tasks = np.nonzero(~np.isnan(Y) & (weights > 0)[:, None])
         if not len(rows):
             raise ValueError("y contains only NaN on the rows of positive weight.")
         weights = weights * (np.bincount(rows, minlength=len(Y)) > 0)
         distinct = self._distinct(X, np.zeros(len(Y)), weights)
-        coordinates = self._coordinates(X, distinct, self.fit_intercept)
-        features = coordinates.values
-        check_size((features.shape[1], Y.shape[1]), "W", "Set n_landmarks.")
-        levels, self.task_scales_, targets = self._scaled(
-            Y[rows, tasks], weights[rows], Intercepts(tasks, Y.shape[1])
+        levels, scales, targets = self._scaled(
+            settings, Y[rows, tasks], weights[rows], Intercepts(tasks, count)
         )
         observed = distinct.positions[rows], tasks, targets, weights[rows]
-        cells = Cells(*observed, pooled=self._loss.squared)
-        intercepts = Intercepts(cells.columns, Y.shape[1])
-        couplings = self._couplings(Y.shape[1])
-        free = FreeTerms(features, couplings[0].unseen, cells, self._design(intercepts))
-        grid = len(features), Y.shape[1]
+        cells = Cells(*observed, self._loss.squared, rows)
+
+        coordinates = self._coordinates(X, distinct, self.fit_intercept)
+        plan, coupling, free = self._choose_coupling(
+            settings, cells, coordinates, count
+        )
+
+        solution = plan.solve(settings)
+
+        penalised = matrix_of(solution.point)
+        basis, values, _ = principal_parts(penalised)
+        W, offsets = free.split(plan.offsets(solution))
+        W += penalised if coupling.factor is None else penalised @ coupling.factor.T
+        function, offsets = coordinates.functions(W * scales), levels + offsets * scales
+        seen = np.bincount(tasks, minlength=count) > 0
+        offsets, table = (
+            np.where(seen, offsets, offsets[seen].mean()),
+            np.zeros(Y.shape),
+        )
+        table[rows, tasks] = cells.dual_coefficients(solution.point)
+        intercept = intercepts(function, offsets)
+        return publish(schema, settings, solution).adding(
+            function_=function,
+            subspace_=coordinates.functions(basis),
+            singular_values_=values,
+            rank_=len(values),
+            task_matrix_=coupling.matrix,
+            task_scales_=scales,
+            intercept_=float(intercept[0]) if len(shape) == 1 else intercept,
+            dual_coef_=(table * scales).reshape(shape),
+            _offsets=offsets,
+            _flat=len(shape) == 1,
+            **plan.attributes(solution),
+        )
+
+    def _choose_coupling(
+        self,
+        settings: MatrixSettings,
+        cells: Cells,
+        coordinates: Coordinates,
+        count: int,
+    ) -> tuple[CellPlan, Coupling, FreeTerms]:
+        """Return the plan, with its task matrix and what that leaves unpenalised."""
+        features, tasks = coordinates.values, Intercepts(cells.columns, count)
+        check_size((features.shape[1], count), "W", "Set n_landmarks.")
+        couplings, grid = self._couplings(settings, count), (len(features), count)
+        free = FreeTerms(features, couplings[0].unseen, cells, self._design(tasks))
         entries = [
             Entries(features, coupling.factor, cells.rows, cells.columns, grid)
             for coupling in couplings
         ]
-        models = [(schatten_space(each, self.p_), free.design) for each in entries]
-        disparity = _disparity(features) if self._is_named("linear") else 1.0
-        best, solution = self._solve_cells(
-            cells, models, intercepts, cells.rows, rows, disparity
-        )
-        self._store(coordinates, couplings[best], free, solution, cells, levels)
-        table = np.zeros(Y.shape)
-        table[rows, tasks] = cells.dual_coefficients(solution.point)
-        self.dual_coef_ = (table * self.task_scales_).reshape(shape)
-        return solution
+        models = [(schatten_space(each, settings.p), free.design) for each in entries]
+        disparity = _disparity(features) if self._kernel_is("linear") else 1.0
+        plan = self._choose(settings, cells, models, tasks, cells.rows, disparity)
+        return plan, couplings[plan.chosen], free
 
     def _scaled(
-        self, y: Vector, weights: Vector, tasks: Intercepts
+        self, settings: MatrixSettings, y: Vector, weights: Vector, tasks: Intercepts
     ) -> tuple[Vector, Vector, Vector]:
         """Return each task's level and scale, and the targets in those terms."""
         check_choice(self.scale_tasks, "scale_tasks", ("auto", True, False))
         keeps_units = (
             tasks.count == 1
-            or not self._chooses_strength
+            or not settings.chooses_strength
             or (self._loss.has_width and self.epsilon != "auto")
             or not isinstance(self.task_matrix, str | None)
         )
@@ -316,7 +361,7 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         scales[weights @ tasks == 0] = 1.0
         return levels, scales, ratio(y - tasks @ levels, tasks @ scales)
 
-    def _couplings(self, count: int) -> list[Coupling]:
+    def _couplings(self, settings: MatrixSettings, count: int) -> list[Coupling]:
         """Return the task matrices to choose from."""
         given = self.task_matrix
         if given is not None and not isinstance(given, str):
@@ -325,40 +370,16 @@ class BanachMultiTaskRegressor(KernelInputs, CellRegressor):
         if given == "shared_mean":
             return [Coupling.shared_mean(count)]
         identity = Coupling(None, None, np.zeros((count, 0)))
-        if given == "auto" and self._chooses_strength and 1 < count <= 2000:
+        if given == "auto" and settings.chooses_strength and 1 < count <= _MOST_COUPLED:
             return [identity, Coupling.shared_mean(count)]
         return [identity]
-
-    def _store(
-        self,
-        coordinates: Coordinates,
-        coupling: Coupling,
-        free: FreeTerms,
-        solution: Solution,
-        cells: Cells,
-        levels: Vector,
-    ) -> None:
-        penalised = matrix_of(solution.point)
-        basis, self.singular_values_, _ = principal_parts(penalised)
-        self.rank_, self.task_matrix_ = basis.shape[1], coupling.matrix
-        self.subspace_ = coordinates.functions(basis)
-        W, offsets = free.split(solution.point.offsets)
-        W += penalised if coupling.factor is None else penalised @ coupling.factor.T
-        self.function_ = function = coordinates.functions(W * self.task_scales_)
-        offsets = levels + offsets * self.task_scales_
-        seen = np.bincount(cells.columns, minlength=W.shape[1]) > 0
-        self._offsets = np.where(seen, offsets, offsets[seen].mean())
-        intercepts = self._offsets
-        if isinstance(function, FeatureExpansion) and function.center is not None:
-            intercepts = intercepts - function.center @ function.coef
-        self.intercept_ = float(intercepts[0]) if self._flat else intercepts
 
 
 def _disparity(features: Vector) -> float:
     """Return the ratio of the largest column's energy to the smallest that counts."""
     energies = np.einsum("ij,ij->j", features, features)
     top = energies.max()
-    return float(top / energies[energies > 1e-18 * top].min()) if top else 1.0
+    return float(top / energies[energies > _NEGLIGIBLE * top].min()) if top else 1.0
 
 
 def _targets(y: Any) -> Vector:

@@ -1,5 +1,6 @@
 """Regression on (row, column) pairs, with a similarity on each side."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,16 +11,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_rkbs._backend.arrays import Indices, Vector, dense
 from sklearn_rkbs._checks import check_choice, check_matrix
-from sklearn_rkbs._columns import refuse_times
+from sklearn_rkbs._columns import Schema, refuse_times
+from sklearn_rkbs._fit.progress import Progress
+from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._norms.matrix.observations import Entries, paired_products
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
 from sklearn_rkbs._norms.matrix.space import MatrixSpace
 from sklearn_rkbs._norms.matrix.two_sided import TwoSidedSpace
-from sklearn_rkbs._solver import Solution, warn_if_short
+from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs.estimators._docs import documented
-from sklearn_rkbs.matrix._base import principal_parts
+from sklearn_rkbs.matrix._base import principal_parts, publish
 from sklearn_rkbs.matrix._docs import SECTIONS
 from sklearn_rkbs.matrix._features import check_size, eigenpairs
 from sklearn_rkbs.matrix._regression import CellRegressor, Cells
@@ -147,7 +150,7 @@ class BanachPairwiseRegressor(CellRegressor):
         self : object
             The fitted estimator.
         """
-        warn_if_short([self._refit(X, y, sample_weight)], self.tol)
+        warn_if_short(self._fit(X, y, sample_weight).certificates, self.tol)
         return self
 
     def predict(self, X: ArrayLike) -> Vector:
@@ -179,51 +182,61 @@ class BanachPairwiseRegressor(CellRegressor):
         places = np.minimum(np.searchsorted(known, indices), len(known) - 1)
         return places, known[places] == indices
 
-    def _default_p(self) -> float:
-        return 2.0 if self.penalty == "two_sided" else super()._default_p()
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _stages(self, X: Any, y: Any, sample_weight: Any, progress: Progress) -> Model:
+        settings = self._settings(progress, 2.0 if self.penalty == "two_sided" else 1.5)
         check_choice(self.penalty, "penalty", ("schatten", "two_sided"))
-        if self.penalty == "two_sided" and self.p not in ("auto", 2):
+        # The two-sided penalty has no representer theorem: unobserved rows matter.
+        if (whole := self.penalty == "two_sided") and settings.p != 2:
             raise ValueError(
                 f'penalty="two_sided" is in Frobenius norms, so p must be 2, got '
                 f"p={self.p}."
             )
+        cells, schema = self._read(X, y, sample_weight)
 
-    def _fit(self, *arguments: Any) -> Solution:
-        X, y, sample_weight = arguments
-        refuse_times(X, "X")
-        refuse_times(y, "y")
-        X, y = validate_data(self, X, y)
-        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        pairs, weights = _index_pairs(X), check_weights(sample_weight, len(y))
-        cells = Cells(pairs[:, 0], pairs[:, 1], y, weights, self._loss.squared)
-        # The two-sided penalty has no representer theorem: unobserved rows matter.
-        whole = self.penalty == "two_sided"
         left = _Side.of(self.row_kernel, cells.rows, "row", whole)
         right = _Side.of(self.column_kernel, cells.columns, "column", whole)
         intercept = Intercepts(np.zeros_like(cells.rows), 1)
-        model = self._space(left, right), self._design(intercept)
-        units, names = cells.merged.inputs, np.arange(len(y))
-        _, solution = self._solve_cells(cells, [model], intercept, units, names)
+        model = self._space(left, right, settings.p), self._design(intercept)
+        plan = self._choose(settings, cells, [model], intercept, cells.merged.inputs)
 
-        U, self.singular_values_, V = principal_parts(matrix_of(solution.point))
-        self.rank_, roots = len(self.singular_values_), np.sqrt(self.singular_values_)
-        self.row_indices_, self.row_factors_ = left.factors(U * roots)
-        self.column_indices_, self.column_factors_ = right.factors(V * roots)
-        self.intercept_ = float(solution.point.offsets.sum())
-        self.dual_coef_ = cells.dual_coefficients(solution.point)
-        return solution
+        solution = plan.solve(settings)
 
-    def _space(self, left: "_Side", right: "_Side") -> MatrixSpace:
+        U, values, V = principal_parts(matrix_of(solution.point))
+        rows, row_factors = left.factors(U * np.sqrt(values))
+        columns, column_factors = right.factors(V * np.sqrt(values))
+        return publish(schema, settings, solution).adding(
+            singular_values_=values,
+            rank_=len(values),
+            row_indices_=rows,
+            row_factors_=row_factors,
+            column_indices_=columns,
+            column_factors_=column_factors,
+            intercept_=float(plan.offsets(solution).sum()),
+            dual_coef_=cells.dual_coefficients(solution.point),
+            **plan.attributes(solution),
+        )
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Cells, Schema]:
+        refuse_times(X, "X")
+        refuse_times(y, "y")
+        reader = copy.copy(self)  # Validation writes on it.
+        X, y = validate_data(reader, X, y)
+        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        (rows, columns), weights = (
+            _index_pairs(X).T,
+            check_weights(sample_weight, len(y)),
+        )
+        cells = Cells(rows, columns, y, weights, self._loss.squared, np.arange(len(y)))
+        return cells, Schema.of(reader)
+
+    def _space(self, left: "_Side", right: "_Side", p: float) -> MatrixSpace:
         grid = len(left.observed), len(right.observed)
         check_size(grid, "The observed table", "Keep fewer rows or columns.")
         cells, entangled = (left.places, right.places), right.coordinates is not None
         entries = Entries(left.seen, right.seen, *cells, grid, entangled)
         if self.penalty == "two_sided":
             return TwoSidedSpace(entries, left.spectrum, right.spectrum)
-        return schatten_space(entries, self.p_)
+        return schatten_space(entries, p)
 
 
 @dataclass(frozen=True)

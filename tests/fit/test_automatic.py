@@ -18,7 +18,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
-from sklearn_rkbs._fit.automatic.leave_one_out import Spectrum
+from sklearn_rkbs._fit.automatic.leave_one_out import RidgePath
 from sklearn_rkbs._fit.automatic.subsample import choose_rows
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, LossChoice
 from sklearn_rkbs.measures.fourier import Normal, Uniform
@@ -57,7 +57,7 @@ def error(model, X, truth):
 def test_pilot_predictions_equal_refits_without_the_row(fit_intercept):
     X, y, _ = noisy(15)
     weights = np.linspace(0.2, 1.8, 15)
-    spectrum = Spectrum(X @ X.T, weights, fit_intercept, (1e-6, 1e3))
+    spectrum = RidgePath(X @ X.T, weights, fit_intercept, (1e-6, 1e3))
     ridge = Ridge(spectrum.fit(y[:, None]).strength, fit_intercept=fit_intercept)
     expected = [
         ridge.fit(X[others], y[others], weights[others]).predict(X[~others])

@@ -6,42 +6,31 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from sklearn_rkbs._backend.arrays import Vector, to_host
+from sklearn_rkbs._backend.arrays import TINY, Vector, to_host
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._fit.sample import Sample
 from sklearn_rkbs._linalg.gram import BlockGram
-from sklearn_rkbs.measures.learned._targets import at_majority
+from sklearn_rkbs._outliers import at_majority, repair
 
 _STEPS_A_DECADE = 3
 # Errors that cannot tell leave the strength near a tenth of the kernel's variance.
 _PRIOR_CENTER, _PRIOR_WIDTH = 0.1, 3.0
 # Errors of less than this share of the targets' variance count as none.
 _NEGLIGIBLE = 1e-7
-# Each repair shrinks the pull of gross outliers about tenfold.
-_MOST_REPAIRS = 40
+# A robust loss resists errors from this many standard deviations.
+_OUTLIER = 4.0
+# A smaller weight would only magnify rounding errors.
+_LEAST_WEIGHT = 1e-10
+# The rounding error of an eigenvalue, over the trace; and how far above it one counts.
+_ROUNDING, _CLEAR = 1e-15, 10
 
 
-class Pilot(NamedTuple):
+class Estimate(NamedTuple):
     """What a least-squares fit of a few rows has found."""
 
     strength: float
     #: The standard deviation of the noise in the targets.
     noise: float
-
-
-def quantile(values: Vector, weights: Vector, level: float) -> float:
-    """Return a weighted quantile that moves continuously with the weights."""
-    order = np.argsort(values, axis=None, kind="stable")
-    shares = weights[order] / weights.sum()
-    return float(np.interp(level, shares.cumsum() - shares / 2, values.ravel()[order]))
-
-
-def root_mean_square(values: Vector, weights: Vector) -> float:
-    """Return the weighted size of a column, free of overflow."""
-    largest = float(np.abs(values).max()) or 1.0
-    return (
-        largest * float(np.average((values.ravel() / largest) ** 2, 0, weights)) ** 0.5
-    )
 
 
 def hilbert_gram(sample: Sample) -> Vector:
@@ -52,7 +41,7 @@ def hilbert_gram(sample: Sample) -> Vector:
     return to_host(gram.block(None, None))
 
 
-class Spectrum:
+class RidgePath:
     """Kernel ridge at any strength, from one eigendecomposition.
 
     ``limits`` bound the strength that it chooses, in multiples of ``variance``. A
@@ -67,79 +56,51 @@ class Spectrum:
         limits: tuple[float, float],
         has_units: bool = False,
     ) -> None:
-        # A smaller weight would only magnify rounding errors.
-        self.weights = np.maximum(weights, 1e-10)
+        self.weights = np.maximum(weights, _LEAST_WEIGHT)
         self.roots = np.sqrt(self.weights)[:, None]
         matrix = gram * self.roots * self.roots.T
         size = float(np.trace(matrix)) or 1.0
         if fit_intercept:
             # Project the constant out, and give it the top eigenvalue to find it by.
             unit = self.roots / np.linalg.norm(self.roots)
-            pull = matrix @ unit
-            pull -= unit * (np.vdot(unit, pull) / 2 + size)
-            matrix -= np.hstack([unit, pull]) @ np.hstack([pull, unit]).T
+            image = matrix @ unit
+            image -= unit * (np.vdot(unit, image) / 2 + size)
+            matrix -= np.hstack([unit, image]) @ np.hstack([image, unit]).T
         values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
         kept = len(values) - fit_intercept
         self.values, self.vectors = np.maximum(values[:kept], 0), vectors[:, :kept]
-        rounding = max(-10 * float(values[0]), 1e-15 * size)
-        self.informative = self.values.sum() > 10 * rounding and kept > 1
+        rounding = max(-_CLEAR * float(values[0]), _ROUNDING * size)
+        self.informative = self.values.sum() > _CLEAR * rounding and kept > 1
         #: The kernel's variance over the rows.
         self.variance = (
             float(self.values.mean()) if self.informative else size / len(values)
         )
         if has_units and self.informative:  # The largest input must not hide the rest.
-            present = self.values[self.values > min(10 * rounding, self.values[-1] / 2)]
+            present = self.values[
+                self.values > min(_CLEAR * rounding, self.values[-1] / 2)
+            ]
             self.variance = math.exp(np.log(present).mean()) * len(present) / kept
         self.least = max(limits[0] * self.variance, rounding)
         self.most = max(limits[1] * self.variance, self.least)
 
-    def fit(self, y: Vector, strength: float | None = None) -> Pilot:
-        """Return the pilot of centred columns; at the best strength by default."""
+    def fit(self, y: Vector, strength: float | None = None) -> Estimate:
+        """Return the estimate from centred columns; at the best strength by default."""
         strength = strength or self._best_strength(y)
         errors, slack = self._leave_one_out(y, strength)
         # The noise lies between the residuals and the leave-one-out errors.
         squares = (errors**2).mean(axis=1) * slack
-        return Pilot(strength, float(np.average(squares, weights=self.weights)) ** 0.5)
+        return Estimate(
+            strength, float(np.average(squares, weights=self.weights)) ** 0.5
+        )
 
     def predict(self, y: Vector) -> Vector:
         """Return each row's prediction from the others, at the best strength."""
         return y - self._leave_one_out(y, self._best_strength(y))[0]
 
     def repair(self, y: Vector) -> tuple[Vector, Vector]:
-        """Return a centred column with outliers moved near the fit, and its errors.
-
-        It is an M-estimate by pseudo-observations. Large targets that their
-        neighbours predict are left alone.
-        """
-        repaired, predicted = y, self.predict(y)
-        for _ in range(_MOST_REPAIRS):
-            proposal = self._pull_in(y, predicted)
-            change = np.abs(proposal - repaired).max()
-            if change <= 0.1 * root_mean_square(proposal - predicted, self.weights):
-                break
-            # Unlike a steep part of the signal, outliers are of no help in predicting.
-            better = self.predict(proposal)
-            near = np.clip(
-                y, np.minimum(predicted, better), np.maximum(predicted, better)
-            )
-            if (
-                self.weights @ (np.abs(near - better) - np.abs(near - predicted))[:, 0]
-                > 0
-            ):
-                break
-            repaired, predicted = proposal, better
-        return repaired, y - predicted
-
-    def _pull_in(self, y: Vector, predicted: Vector) -> Vector:
-        """Shrink the outlying errors, the more the farther out they are."""
-        errors = y - predicted
-        # The standard deviation of Gaussian errors, from the smallest 80%.
-        others = ~at_majority(y[:, 0], self.weights)
-        typical = quantile(np.abs(errors[others]), self.weights[others], 0.8) / 1.2816
-        signal = root_mean_square(predicted - predicted.mean(), self.weights)
-        limit = max(4 * typical, signal / 2, 1e-300)
-        kept = (limit / np.maximum(np.abs(errors), limit)) ** 4
-        return np.where(kept < 1, predicted + kept * errors, y)
+        """Return a centred column with outliers moved near the fit, and that fit."""
+        majority = at_majority(y, self.weights)
+        return repair(y, self.predict, self.weights, majority, _OUTLIER)
 
     def _leave_one_out(self, y: Vector, strength: float) -> tuple[Vector, Vector]:
         """Return the errors, and one less the leverage of each row."""
@@ -186,5 +147,5 @@ def favoured(
     Unlike the least of the squared ``errors``, it moves smoothly with the data.
     """
     rows = weights.sum() ** 2 / (weights @ weights)
-    scores = prior - rows / 2 * np.log(np.maximum(errors, 1e-300))
+    scores = prior - rows / 2 * np.log(np.maximum(errors, TINY))
     return math.exp(special.softmax(scores) @ np.log(strengths))

@@ -7,28 +7,33 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector, take
 from sklearn_rkbs._fit.automatic.leave_one_out import (
-    Spectrum,
+    RidgePath,
     hilbert_gram,
-    quantile,
-    root_mean_square,
 )
 from sklearn_rkbs._fit.automatic.subsample import Subsample, choose_rows
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Sample
 from sklearn_rkbs._losses import LossChoice
+from sklearn_rkbs._outliers import quantile, root_mean_square
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.learned import LearnedMeasure
 
+# More rows than this would not reach the learner, which draws its own sample.
 _LEARNING_ROWS = 30_000
-_SCREENED_ROWS = 400
+# Outliers are sought in blocks of this many rows, of which a few are enough to tell
+# whether they matter, and at strengths within these multiples of the kernel's variance.
+_SCREENED_ROWS, _TELLING_BLOCKS, _LIMITS = 400, 4, (1e-4, 1e3)
+# The ridge for n labels, m of them outside the largest class, is at least _IMPURE / n
+# and _CHANCE / m^2, within this range: a few rows are easily set apart by chance.
+_IMPURE, _CHANCE, _LABEL_NOISE = 3, 75, (1e-3, 1.0)
 
 
 @dataclass(frozen=True)
 class Learned:
     """Bands that were fitted to the training rows, and the ridge that suits them."""
 
-    bands_: Bands
-    noise_: float
+    bands: Bands
+    noise: float
 
 
 def learn_measure(
@@ -41,17 +46,18 @@ def learn_measure(
     learned = _learn(part, random_state)
     if loss.classifies:  # The learned kernel has a variance of about 1.
         least = least_label_noise(rows.y[:, 0]) * part.unit
-        return replace(learned, noise_=max(learned.noise_, least))
-    if loss.robust and (cleaned := _screen(part, learned.bands_)) is not None:
+        return replace(learned, noise=max(learned.noise, least))
+    if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:
         return _learn(cleaned, random_state)
     return learned
 
 
 def least_label_noise(labels: Vector) -> float:
     """Return the least ridge for labels: so few rows cannot prove them purer."""
-    # A few rows outside the largest class are easily set apart by chance.
     others = max(len(labels) - np.bincount(labels.astype(np.intp)).max(), 1)
-    return float(min(max(75 / others**2, 3 / len(labels), 1e-3), 1))
+    return float(
+        np.clip(max(_CHANCE / others**2, _IMPURE / len(labels)), *_LABEL_NOISE)
+    )
 
 
 def _learn(part: Subsample, random_state: Any) -> Learned:
@@ -71,12 +77,11 @@ def _screen(part: Subsample, bands: Bands) -> Subsample | None:
     for block in range(count):
         rows = np.arange(block, size, count)
         gram = hilbert_gram(Sample(bands, take(part.X, rows), None))
-        spectrum = Spectrum(gram, part.weights[rows], True, (1e-4, 1e3))
+        ridge = RidgePath(gram, part.weights[rows], True, _LIMITS)
         for column, targets in enumerate(part.y[rows].T):
             at = rows, column
-            y[at], errors[at], gross[at] = _screen_column(spectrum, targets)
-        # A few blocks are enough to decide.
-        if block == min(count - 1, 3):
+            y[at], errors[at], gross[at] = _screen_column(ridge, targets)
+        if block + 1 == min(count, _TELLING_BLOCKS):
             energy = part.weights[:, None] * errors**2
             if not ((energy * gross).sum(axis=0) > (energy * ~gross).sum(axis=0)).any():
                 return None
@@ -85,13 +90,15 @@ def _screen(part: Subsample, bands: Bands) -> Subsample | None:
     return replace(part, X=take(part.X, kept), y=y[kept], weights=weights[kept])
 
 
-def _screen_column(
-    spectrum: Spectrum, targets: Vector
-) -> tuple[Vector, Vector, Vector]:
+def _screen_column(ridge: RidgePath, targets: Vector) -> tuple[Vector, Vector, Vector]:
     """Return repaired targets, their errors, and which errors are gross."""
-    center = quantile(targets, spectrum.weights, 0.5)
+    center = quantile(targets, ridge.weights, 0.5)
     y = targets[:, None] - center
-    repaired, errors = spectrum.repair(y)
-    # An outlier is gross if it is off by more than the spread of all the others.
-    gross = (np.abs(y - repaired) > root_mean_square(repaired, spectrum.weights))[:, 0]
-    return np.where(gross, center + repaired[:, 0], targets), errors[:, 0], gross
+    repaired, predicted = ridge.repair(y)
+    # An outlier is gross if it is off by more than the size of all the others.
+    gross = (np.abs(y - repaired) > root_mean_square(repaired, ridge.weights))[:, 0]
+    return (
+        np.where(gross, center + repaired[:, 0], targets),
+        (y - predicted)[:, 0],
+        gross,
+    )

@@ -1,10 +1,15 @@
 """The epsilon and the strength that ``"auto"`` stands for.
 
-A ridge fit of a few rows, the pilot, gives a strength and the size of the noise.
-Averaged over that noise, any loss is about ``curvature * e^2``, so ``curvature``
-times the ridge's strength smooths as much as the ridge does.
+A least-squares fit of a few rows gives a strength and the size of the noise. Averaged
+over that noise, any loss is about ``curvature * e^2``, so ``curvature`` times that
+strength smooths as much. The least-squares strength is, in this order:
+
+- the noise of a learned measure, whose leave-one-out errors would flatter it;
+- that of least held-out loss, where p is far from 2 (``held_out``);
+- that of least leave-one-out loss (``leave_one_out``).
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,17 +18,20 @@ from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._fit.automatic.held_out import Walk, honest_quantile, least_error
+from sklearn_rkbs._fit.automatic.held_out import (
+    Fold,
+    covering_strength,
+    first_strength,
+    validate,
+)
 from sklearn_rkbs._fit.automatic.leave_one_out import (
-    Pilot,
-    Spectrum,
+    Estimate,
+    RidgePath,
+    favoured,
     hilbert_gram,
-    quantile,
-    root_mean_square,
 )
 from sklearn_rkbs._fit.automatic.measure import (
     Learned,
-    learn_measure,
     least_label_noise,
 )
 from sklearn_rkbs._fit.automatic.repeats import split_repeats
@@ -34,21 +42,35 @@ from sklearn_rkbs._fit.automatic.subsample import (
 )
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Sample
-from sklearn_rkbs._losses import LossChoice
+from sklearn_rkbs._fit.tasks import Task
+from sklearn_rkbs._losses import Loss, LossChoice
+from sklearn_rkbs._outliers import at_majority, quantile, root_mean_square
+from sklearn_rkbs._solver import Iterate, Problem
 from sklearn_rkbs.measures.discrete import DiscreteMeasure, Inputs
 from sklearn_rkbs.measures.kernels import Kernel, Polynomial, Precomputed
-from sklearn_rkbs.measures.learned._targets import at_majority
 
-__all__ = ["Automatic", "learn_measure"]
-
-# The pilot takes 7 sqrt(n) rows within these limits; a walk takes a fixed number.
-_FEWEST_ROWS, _MOST_ROWS, _WALKED_ROWS = 128, 1000, 300
-_TAIL_ROWS = 500
-_RUN = 8
-# The Gram matrix keeps the digits of columns within this factor of each other.
-_LONGEST = 1e5
-# The noise of an exact fit, as a share of the targets' spread.
+# The fit takes this multiple of sqrt(n) rows, within these limits. A tail quantile
+# needs more, and a path of fits can afford few. They come in runs of neighbours.
+_ROOT_ROWS, _FEWEST_ROWS, _MOST_ROWS = 7, 128, 1000
+_TAIL_ROWS, _PATH_ROWS, _RUN = 500, 300, 8
+# One row in so many is held out, if there are at least this many.
+_HELD_OUT, _FEWEST_HELD = 4, 20
+# 1 / p is far from 1 / 2 from here on, for quantities and for classes.
+_FAR_P = 0.1, 0.17
+# A quantile is in a tail from this far off the median.
+_TAIL = 0.05
+# The strength falls by this power of the rows, as more of them resolve part of what a
+# few take for noise; and a tail's by this, as a fit passes through a smaller share.
+_RESOLVING, _TAIL_THINNING = 0.25, 0.3
+# The range of strengths, in multiples of the kernel's variance. For classes it ends
+# sooner, since a strong ridge leaves the hinge only the majority.
+_LIMITS, _MOST_FOR_CLASSES = (1e-6, 1e3), 3.0
+# The Gram matrix keeps the digits of columns within this factor of the lower quartile.
+_LONGEST, _QUARTILE = 1e5, 0.25
+# The noise of an exact fit, as a share of the targets' size.
 _LEAST_NOISE = 1e-4
+# Targets that a repair leaves this much smaller were all outliers.
+_VANISHED = 1e-100
 
 
 @dataclass(frozen=True)
@@ -57,7 +79,7 @@ class _Trial:
 
     part: Subsample
     sample: Sample
-    spectrum: Spectrum
+    ridge: RidgePath
 
 
 class _Choice(NamedTuple):
@@ -99,23 +121,22 @@ class Automatic:
 
     @property
     def _known_ridge(self) -> float | None:
-        # Leave-one-out errors flatter a measure that was fitted to the same rows.
-        # But its noise is one for all targets, and assumes an intercept.
+        # That noise is one for all targets, and assumes an intercept.
         fits = self.rows.y.shape[1] == 1 and (
             self.fit_intercept or self.loss.classifies
         )
-        return self.learned.noise_ if self.learned and fits else None
+        return self.learned.noise if self.learned and fits else None
 
     @property
-    def _walks(self) -> bool:
+    def _holds_out(self) -> bool:
         """Whether p may move the best strength far from that of p = 2."""
         if self.learned or len(self.measure.masses()) == 1:
             return False
-        return abs(1 / self.p - 0.5) > (0.17 if self.loss.classifies else 0.1)
+        return abs(1 / self.p - 0.5) > _FAR_P[self.loss.classifies]
 
     @property
     def _is_tail(self) -> bool:
-        return self.loss.name == "quantile" and abs(self.loss.quantile - 0.5) > 0.05
+        return abs((self.loss.level or 0.5) - 0.5) > _TAIL
 
     @property
     def _kernels(self) -> list[Any]:
@@ -127,12 +148,14 @@ class Automatic:
             return self._known_ridge
         labels = self.rows.y[:, 0]
         count = self._row_count(len(labels))
-        # A walk needs a single column of targets, so it takes two classes.
-        rows = largest_classes(labels, 0 if self._walks else count)
+        # A path needs a single column of targets, so it takes two classes.
+        rows = largest_classes(labels, 0 if self._holds_out else count)
         chosen = rows[choose_rows(len(rows), count, labels[rows], _RUN)]
         trial = self._trial(self.rows, chosen)
         y = trial.part.y[:, :1] if trial.part.y.shape[1] == 2 else trial.part.y
-        return self._pilot(trial, 2 * y - 1, len(rows)).strength * trial.part.unit
+        return (
+            self._least_squares(trial, 2 * y - 1, len(rows)).strength * trial.part.unit
+        )
 
     @cached_property
     def _choices(self) -> list[_Choice]:
@@ -142,20 +165,19 @@ class Automatic:
         loss, (rows, origins) = self.loss, _single_target(self.rows, column)
         size = len(origins)
         # Where most targets are equal, only the others show the signal and the noise.
-        telling = 1 - at_majority(rows.y[:, 0], rows.weights).mean()
+        telling = 1 - at_majority(rows.y, rows.weights).mean()
         chosen = choose_rows(size, self._row_count(size, telling), run=_RUN)
         trial = self._trial(rows, chosen, origins)
         y, scale = self._standardize(trial, rows.y[chosen])
-        pilot = self._pilot(trial, y, size)
-        noise = scale * max(pilot.noise, _LEAST_NOISE)
+        found = self._least_squares(trial, y, size)
+        noise = scale * max(found.noise, _LEAST_NOISE)
         epsilon = loss.width(noise)
-        strength = pilot.strength * loss.curvature(noise / telling**0.5, epsilon)
+        strength = found.strength * loss.curvature(noise / telling**0.5, epsilon)
         if self._is_tail:
-            bound = loss.bind(y[:, 0], trial.spectrum.weights)
-            walk = Walk(trial.sample, self.p, self.fit_intercept, bound)
-            needed = honest_quantile(walk, loss.quantile, strength * scale) / scale
-            # A fit of more rows passes through a smaller share of them.
-            strength = max(strength, needed * (len(y) / size) ** 0.3)
+            bound = loss.bind(y[:, 0], trial.ridge.weights)
+            problem = self._problem(trial.sample, bound)
+            needed = covering_strength(problem, loss.quantile, strength * scale) / scale
+            strength = max(strength, needed * (len(y) / size) ** _TAIL_THINNING)
         return _Choice(epsilon, strength * trial.part.unit)
 
     def _standardize(self, trial: _Trial, y: Vector) -> tuple[Vector, float]:
@@ -163,17 +185,17 @@ class Automatic:
         weights = trial.part.weights
         center = quantile(y, weights, 0.5) if self.fit_intercept else 0.0
         y = y - center
-        repaired = trial.spectrum.repair(y)[0] if self.loss.robust else y
+        repaired = trial.ridge.repair(y)[0] if self.loss.robust else y
         # Where all but a few targets are equal, those few are the only scale there is.
-        y = repaired if np.abs(repaired).max() > 1e-100 * np.abs(y).max() else y
-        scale = root_mean_square(y, weights) or abs(center) or 1.0
+        y = repaired if np.abs(repaired).max() > _VANISHED * np.abs(y).max() else y
+        scale = root_mean_square(y, weights).item() or abs(center) or 1.0
         return y / scale, scale
 
     def _row_count(self, size: int, telling: float = 1.0) -> int:
-        if self._walks:
-            return _WALKED_ROWS
+        if self._holds_out:
+            return _PATH_ROWS
         fewest = _TAIL_ROWS if self._is_tail else _FEWEST_ROWS
-        return min(int(max(7 * size**0.5, fewest) / telling), _MOST_ROWS)
+        return min(int(max(_ROOT_ROWS * size**0.5, fewest) / telling), _MOST_ROWS)
 
     def _trial(
         self, rows: TrainingRows, chosen: Indices, origins: Indices | None = None
@@ -187,40 +209,67 @@ class Automatic:
             if isinstance(self.measure, Inputs) and not sparse.issparse(part.X):
                 part = replace(part, X=_shortened(part.X, self.center))
             sample = Sample(self.measure, part.X, self.center)
-            spectrum = self._spectrum(sample, part.weights)
+            ridge = self._ridge_path(sample, part.weights)
             self._trials.clear()
-            self._trials[key] = _Trial(part, sample, spectrum)
+            self._trials[key] = _Trial(part, sample, ridge)
         return self._trials[key]
 
-    def _spectrum(self, sample: Sample, weights: Vector) -> Spectrum:
-        limits = 1e-6, 1e3
-        if self.loss.classifies:  # A strong ridge leaves the hinge only the majority.
-            limits = least_label_noise(self.rows.y[:, 0]), 3.0
+    def _ridge_path(self, sample: Sample, weights: Vector) -> RidgePath:
+        limits = _LIMITS
+        if self.loss.classifies:
+            limits = least_label_noise(self.rows.y[:, 0]), _MOST_FOR_CLASSES
         has_units = isinstance(self.measure, Inputs) or any(
             isinstance(kernel, Polynomial) for kernel in self._kernels
         )
         gram = hilbert_gram(sample)
-        return Spectrum(gram, weights, self.fit_intercept, limits, has_units)
+        return RidgePath(gram, weights, self.fit_intercept, limits, has_units)
 
-    def _pilot(self, trial: _Trial, y: Vector, size: int) -> Pilot:
-        """Return the pilot for ``size`` rows, of which the trial has a few."""
-        spectrum, p = trial.spectrum, self.p
-        # Spread evenly over weights that sum to W, the squared norm has W^(2/p - 1).
+    def _least_squares(self, trial: _Trial, y: Vector, size: int) -> Estimate:
+        """Return the estimate for ``size`` rows, of which the trial has a few."""
+        ridge, p = trial.ridge, self.p
+        # Shared evenly over weights that sum to W, the squared norm has W^(2/p - 1).
         shift = float(trial.sample.masses.sum()) ** (1 - 2 / p)
-        if self._walks and spectrum.informative and len(y) >= 20 and np.ptp(y) > 0:
-            least, weights = shift * spectrum.least, spectrum.weights
-            pilot = least_error(
-                trial.sample, p, self.fit_intercept, y[:, 0], weights, least
-            )
+        varied = ridge.informative and len(y) >= _FEWEST_HELD and np.ptp(y) > 0
+        if self._holds_out and varied:
+            found = self._held_out(trial, y[:, 0], shift * ridge.least)
             # At p = 1 the strength must outgrow the noise, which adds up as sqrt(n).
-            shift = (size / (0.75 * len(y))) ** max(1 / p - 0.5, 0)
+            shift = (size / (len(y) * (1 - 1 / _HELD_OUT))) ** max(1 / p - 0.5, 0)
         elif self._known_ridge:
-            pilot = spectrum.fit(y, self._known_ridge / trial.part.unit)
+            found = ridge.fit(y, self._known_ridge / trial.part.unit)
         else:
-            pilot = spectrum.fit(y)
-            # More rows resolve part of what a few of them take for noise.
-            shift *= (len(y) / size) ** 0.25
-        return Pilot(pilot.strength * shift, pilot.noise)
+            found = ridge.fit(y)
+            shift *= (len(y) / size) ** _RESOLVING
+        return Estimate(found.strength * shift, found.noise)
+
+    def _held_out(self, trial: _Trial, y: Vector, least: float) -> Estimate:
+        """Return the least-squares fit that best predicts some rows from the rest."""
+        sample, weights = trial.sample, trial.ridge.weights
+        held = np.arange(len(y)) % _HELD_OUT == _HELD_OUT // 2
+        seen = np.flatnonzero(~held)
+        problem = self._problem(sample, LossChoice().bind(y[seen], weights[seen]), seen)
+
+        def score(point: Iterate) -> tuple[float, Vector]:
+            c = np.zeros(len(y))
+            c[seen] = point.factor * point.a
+            errors = y - sample.values(c, sample.eta(point)) - point.offsets.sum()
+            return float(weights[held] @ errors[held] ** 2), errors
+
+        path = validate([Fold(problem, score)], first_strength(problem), least=least)
+        squares = min(path, key=lambda each: each.score).errors ** 2
+        # The noise lies between the errors at the rows that were seen and at the
+        # others.
+        within, beyond = (
+            np.average(squares[r], weights=weights[r]) for r in (seen, held)
+        )
+        strengths, scores = np.transpose([(each.strength, each.score) for each in path])
+        strength = favoured(strengths, scores, weights[held])
+        return Estimate(strength, math.sqrt(math.sqrt(within * beyond)))
+
+    def _problem(
+        self, sample: Sample, loss: Loss, rows: Indices | None = None
+    ) -> Problem:
+        task = Task(loss, rows)
+        return task.problem(sample.space(self.p, rows), self.fit_intercept)
 
 
 def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indices]:
@@ -239,7 +288,7 @@ def _shortened(X: Vector, center: Vector | None) -> Vector:
     sizes = np.abs(X - center).max(axis=0)
     if not sizes.any():
         return X
-    limit = _LONGEST * np.quantile(sizes[sizes > 0], 0.25, method="lower")
+    limit = _LONGEST * np.quantile(sizes[sizes > 0], _QUARTILE, method="lower")
     return np.where(sizes > limit, center + (X - center) * limit / (sizes + limit), X)
 
 

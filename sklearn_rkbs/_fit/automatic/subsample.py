@@ -10,7 +10,8 @@ from sklearn_rkbs._fit.rows import TrainingRows
 _GOLDEN = (5**0.5 - 1) / 2
 # No class gets fewer rows than this, if it has them.
 _CLASS_ROWS = 16
-_HEAVY_ROWS = 15
+# No weight counts for more than this multiple of the one so many places from the top.
+_HEAVY_FACTOR, _HEAVY_ROWS = 10, 15
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ class Subsample:
             y = (y == np.unique(y)).astype(np.float64)
         # A handful of very heavy rows would otherwise decide everything.
         rank = min(_HEAVY_ROWS, len(weights) // 2) + 1
-        weights = np.minimum(weights, 10 * np.partition(weights, -rank)[-rank])
+        weights = np.minimum(
+            weights, _HEAVY_FACTOR * np.partition(weights, -rank)[-rank]
+        )
         unit = float(weights.mean())
         return cls(X, y, weights / unit, unit)
 
@@ -51,7 +54,7 @@ class Subsample:
 def choose_rows(
     size: int, count: int, labels: Vector | None = None, run: int = 1
 ) -> Indices:
-    """Return about ``count`` row numbers, in evenly spread runs of ``run`` rows.
+    """Return about ``count`` row numbers, in evenly spaced runs of ``run`` rows.
 
     Sorted rows in a run are neighbours, and show detail that is finer than the
     spacing of a thinned sample. Classes get rows in proportion, rare ones more.

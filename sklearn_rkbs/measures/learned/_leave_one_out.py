@@ -9,12 +9,25 @@ from scipy.special import softmax
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.threads import for_blocks, spans
+from sklearn_rkbs._outliers import repair, robust_deviations
 from sklearn_rkbs.measures.learned._targets import Targets
 
 # The share of the squared loss in the loss for classes; the rest is the log loss.
 _SQUARED_SHARE = 0.55
-# An error beyond this many typical ones marks an outlier.
-_OUTLIER = 8.0
+# An error beyond this many standard deviations marks an outlier.
+_OUTLIER = 10.0
+# The Huber loss turns linear at this many, and takes smaller ones than the last as 0.
+_HUBER_WIDTH, _LEAST_DEVIATION = 1.9, 1e-6
+# Keeps classes that are already well apart, to this share of their variance, from being
+# pushed further.
+_APART = 0.1
+# The factor from ridge's scores to logits: where it starts, its cap, and Newton's
+# steps.
+_FIRST_SHARPNESS, _MOST_SHARPNESS, _NEWTON_STEPS = 2.0, 20.0, 5
+# Keeps a step finite where the loss has no curvature left.
+_DAMPING = 1e-5
+# Rows of the gradient that stay in the cache together.
+_BLOCK_ROWS = 96
 
 
 def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
@@ -28,8 +41,12 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
         errors = inverse @ y / diagonal
         slopes = _class_slopes(errors, y, shares)
     else:
-        errors = inverse @ _without_outliers(inverse, y, targets.majority) / diagonal
-        slopes = _huber_slopes(errors, _typical(errors, targets.majority), shares)
+        repaired, predicted = repair(
+            y, lambda y: y - inverse @ y / diagonal, shares, targets.majority, _OUTLIER
+        )
+        errors = repaired - predicted
+        deviations = robust_deviations(errors, shares, targets.majority)
+        slopes = _huber_slopes(errors, deviations + _LEAST_DEVIATION, shares)
     return error_gradient(inverse, errors, slopes * (len(y) * shares[:, None]))
 
 
@@ -50,36 +67,18 @@ def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:
         part -= first[rows] @ second[rest].T
         gradient[rest, rows], gradient[rows, rest] = part.T, part
 
-    for_blocks(fill, spans(len(inverse), 96))
+    for_blocks(fill, spans(len(inverse), _BLOCK_ROWS))
     return gradient
 
 
-def _typical(errors: Vector, majority: Vector) -> Vector:
-    """Return the size that four fifths of each column's errors stay under.
-
-    Those at a value that most rows have do not count, unless there are no others.
-    """
-    skipped = majority & ~majority.all(axis=0)
-    ranks = 4 * (~skipped).sum(axis=0) // 5
-    sizes = np.sort(np.where(skipped, np.inf, np.abs(errors)), axis=0)
-    return sizes[ranks, np.arange(len(ranks))] + 1e-6
-
-
-def _without_outliers(inverse: Vector, y: Vector, majority: Vector) -> Vector:
-    """Move wild targets towards what the other rows predict for them."""
-    diagonal = inverse.diagonal()[:, None]
-    cleaned = y
-    for _ in range(3):
-        errors = inverse @ cleaned / diagonal + (y - cleaned)
-        bound = _OUTLIER * _typical(errors, majority)
-        cleaned = y - errors + np.clip(errors, -bound, bound)
-    return cleaned
-
-
-def _huber_slopes(errors: Vector, typical: Vector, shares: Vector) -> Vector:
+def _huber_slopes(errors: Vector, deviations: Vector, shares: Vector) -> Vector:
     """Return the derivative of a smooth Huber loss whose scale follows the errors."""
-    slopes = errors / np.sqrt(1 + (errors / (1.5 * typical)) ** 2)
-    return slopes / (shares @ (slopes * errors) + 1e-10) / errors.shape[1]
+    slopes = errors / np.sqrt(1 + (errors / (_HUBER_WIDTH * deviations)) ** 2)
+    return (
+        slopes
+        / (shares @ (slopes * errors) + 100 * _LEAST_DEVIATION**2)
+        / errors.shape[1]
+    )
 
 
 def _class_slopes(errors: Vector, y: Vector, shares: Vector) -> Vector:
@@ -87,19 +86,24 @@ def _class_slopes(errors: Vector, y: Vector, shares: Vector) -> Vector:
     scores = y - errors
     sharpness = _sharpness(scores, y, shares)
     logistic = sharpness * (y - softmax(sharpness * scores, axis=1))
-    # The floor keeps classes that are already well apart from being pushed further.
     variance = 1 - np.sum((shares @ y) ** 2)
-    squared = 2 * errors / (shares @ np.vecdot(errors, errors) + 0.1 * variance + 1e-6)
+    squared = (
+        2
+        * errors
+        / (shares @ np.vecdot(errors, errors) + _APART * variance + _LEAST_DEVIATION)
+    )
     return (1 - _SQUARED_SHARE) * logistic + _SQUARED_SHARE * squared
 
 
 def _sharpness(scores: Vector, y: Vector, shares: Vector) -> float:
     """Return the factor on the scores that gives the least log loss, by Newton."""
-    sharpness, truth = 2.0, shares @ np.vecdot(scores, y)
-    for _ in range(5):
+    sharpness, truth = _FIRST_SHARPNESS, shares @ np.vecdot(scores, y)
+    for _ in range(_NEWTON_STEPS):
         weighted = softmax(sharpness * scores, axis=1) * scores
         means = weighted.sum(axis=1)
-        curvature = shares @ (np.vecdot(weighted, scores) - means**2) + 1e-5
+        curvature = shares @ (np.vecdot(weighted, scores) - means**2) + _DAMPING
         step = (truth - shares @ means) / curvature
-        sharpness = min(max(sharpness + step, sharpness / 2), 2 * sharpness, 20.0)
+        sharpness = min(
+            max(sharpness + step, sharpness / 2), 2 * sharpness, _MOST_SHARPNESS
+        )
     return sharpness

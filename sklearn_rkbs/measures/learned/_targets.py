@@ -5,9 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
+from sklearn_rkbs._outliers import at_majority
 
 # A subsample keeps at least this many rows of each class that has them.
 _ROWS_OF_RARE_CLASS = 50
+# Keeps the ridge of a very light row finite.
+_LEAST_WEIGHT = 1e-12
+#: Values that differ by less than this share of their size differ only by rounding.
+ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,10 @@ class Targets:
     def of(cls, y: Vector, weights: Vector) -> "Targets":
         """Standardise the columns of y that vary."""
         y = y[:, varying(y)]
-        weights = np.maximum(weights / weights.mean(), 1e-12)
+        weights = np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
         if (indicators := _indicators(y)) is not None:
             return cls(indicators.astype(np.float64), weights, True, y[:, :0] > 0)
-        majority = np.zeros(y.shape, bool)
-        for column, marks in zip(y.T, majority.T, strict=True):
-            marks[:] = at_majority(column, weights)
+        majority = at_majority(y, weights)
         y = (y - y[0]) / np.ptp(y, axis=0)
         y -= weights @ y / len(y)
         return cls(y / np.sqrt(weights @ y**2 / len(y)), weights, False, majority)
@@ -47,17 +50,7 @@ class Targets:
 def varying(X: Vector) -> Indices:
     """Return the columns that differ by more than rounding."""
     low, high = X.min(axis=0), X.max(axis=0)
-    return np.flatnonzero(high - low > 1e-14 * np.maximum(high, -low))
-
-
-def at_majority(column: Vector, weights: Vector) -> Vector:
-    """Mark the rows that have the value of most of the weight, such as a zero claim.
-
-    The others are then the signal, however few they are, and not outliers.
-    """
-    _, values = np.unique(column, return_inverse=True)
-    shares = np.bincount(values, weights) / weights.sum()
-    return (shares[values] > 0.5 + 1e-9) & (len(shares) > 1)
+    return np.flatnonzero(high - low > ROUNDING * np.maximum(high, -low))
 
 
 def _indicators(y: Vector) -> Array | None:

@@ -1,0 +1,165 @@
+"""The second stage: the loss, the measure, and a strength for each problem."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._fit.automatic.measure import learn_measure
+from sklearn_rkbs._fit.automatic.repeats import split_repeats
+from sklearn_rkbs._fit.automatic.strength import Automatic
+from sklearn_rkbs._fit.read import Data, Settings
+from sklearn_rkbs._fit.rows import TrainingRows
+from sklearn_rkbs._fit.sample import Sample
+from sklearn_rkbs._fit.tasks import Task
+from sklearn_rkbs._losses import LossChoice
+from sklearn_rkbs._outliers import at_majority
+from sklearn_rkbs._solver import Strength
+from sklearn_rkbs.exceptions import ConflictError
+from sklearn_rkbs.measures._choice import center_of
+from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, Inputs
+from sklearn_rkbs.measures.kernels import Precomputed
+from sklearn_rkbs.regularizers import Regularizer
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The problems to solve, with nothing left open."""
+
+    data: Data
+    settings: Settings
+    #: The rows of the problems: under the squared error, one for each distinct input.
+    rows: TrainingRows
+    sample: Sample
+    #: The width of the loss for each target.
+    epsilons: list[float]
+    tasks: list[Task]
+    strengths: list[Strength]
+    #: What the automatic values come from; None if they were all given.
+    automatic: Automatic | None = None
+
+    @property
+    def deviations(self) -> Vector:
+        """How far each of the user's targets is from that of the row it went into."""
+        deviations = self.data.y - self.rows.y[self.rows.positions]
+        return deviations * (self.data.weights > 0)[:, None]
+
+    def conflict(self, rows: Any) -> ConflictError:
+        """Return the error for some of these rows, which names the user's own."""
+        return ConflictError(np.flatnonzero(np.isin(self.rows.positions, rows)))
+
+
+def choose(data: Data, settings: Settings) -> Plan:
+    """Settle whatever the parameters leave open."""
+    settings = choose_loss(data, settings)
+    choice, loss, targets = settings.measure, settings.loss, data.targets
+    rows = data.rows.pooled() if loss.squared else data.rows
+    observations = split_repeats(data.rows, targets.sample_weights(data.rows))
+    learned = None
+    if choice.name == "auto":
+        learned = learn_measure(observations, loss, choice.random_state)
+        choice = replace(choice, kernel=learned.bands)
+    measure = choice.discretize(rows.X, targets.sample_weights(rows), settings.p)
+    if settings.precomputed:
+        measure = Bands([Precomputed(data.table.X)])
+    center = _center(measure, rows, settings)
+    sample = Sample(choice.reduce(measure, rows.X, rows.weights), rows.X, center)
+    automatic = Automatic(
+        observations, loss, measure, center, settings.p, settings.fit_intercept, learned
+    )
+    return _completed(Plan(data, settings, rows, sample, [], [], [], automatic))
+
+
+def choose_loss(data: Data, settings: Settings) -> Settings:
+    """Return the settings with the loss that ``loss="auto"`` means for this data."""
+    rows, loss = data.rows, settings.loss
+    # A loss that resists outliers would predict little but the commonest value.
+    if settings.loss_is_open and at_majority(rows.y, rows.weights).any():
+        loss = LossChoice("squared_error")
+    return replace(settings, loss=loss, loss_is_open=False)
+
+
+def with_p(plan: Plan, p: float) -> Plan:
+    """Return the plan at another p, with the same measure where that can be."""
+    settings, rows = replace(plan.settings, p=p), plan.rows
+    # At p = 2 a Fourier measure has a closed form.
+    crosses = (p == 2) != (plan.settings.p == 2)
+    if crosses and settings.measure.fourier(rows.X, rows.weights) is not None:
+        return choose(plan.data, settings)
+    assert plan.automatic is not None
+    automatic = replace(plan.automatic, p=p)
+    return _completed(replace(plan, settings=settings, automatic=automatic))
+
+
+def with_penalty(plan: Plan, alpha: Any, regularizer: Regularizer) -> Plan:
+    """Return the plan with other values of those two parameters."""
+    settings = replace(plan.settings, alpha=alpha, regularizer=regularizer)
+    plan = replace(plan, settings=settings)
+    return replace(plan, strengths=_strengths(plan))
+
+
+def as_fitted(
+    data: Data,
+    settings: Settings,
+    measure: DiscreteMeasure,
+    epsilons: list[float],
+    strengths: list[Strength],
+) -> Plan:
+    """Return the plan of an earlier fit, from what that chose."""
+    rows = data.rows.pooled() if settings.loss.squared else data.rows
+    if settings.precomputed:
+        measure = Bands([Precomputed(data.table.X)])
+    sample = Sample(measure, rows.X, _center(measure, rows, settings))
+    tasks = data.targets.tasks(rows, settings.loss, epsilons, settings.fit_intercept)
+    return Plan(data, settings, rows, sample, epsilons, tasks, strengths)
+
+
+def check_zero_alpha(loss: LossChoice, regularizer: Regularizer) -> None:
+    """Raise if alpha=0, the least norm at a loss of 0, has no meaning."""
+    if not loss.reaches_zero:
+        raise ValueError(
+            f"alpha=0 asks for a loss of 0, which loss={loss.name!r} never reaches. "
+            'Use a positive alpha or a finite C, or loss="hinge" for the hard margin.'
+        )
+    if not regularizer.scalable:
+        raise ValueError("alpha=0 means interpolation, which Ivanov's bound excludes.")
+
+
+def _center(
+    measure: DiscreteMeasure, rows: TrainingRows, settings: Settings
+) -> Vector | None:
+    # Centring keeps digits. It changes a linear function by a constant, so there it
+    # needs an intercept.
+    centred = settings.fit_intercept or not isinstance(measure, Inputs)
+    return center_of(rows.X, rows.weights) if centred else None
+
+
+def _completed(plan: Plan) -> Plan:
+    """Fill in what depends on p: the widths, the tasks and their strengths."""
+    assert plan.automatic is not None
+    settings, epsilons = plan.settings, plan.automatic.epsilons
+    tasks = plan.data.targets.tasks(
+        plan.rows, settings.loss, epsilons, settings.fit_intercept
+    )
+    plan = replace(plan, epsilons=epsilons, tasks=tasks)
+    return replace(plan, strengths=_strengths(plan))
+
+
+def _strengths(plan: Plan) -> list[Strength]:
+    settings, count = plan.settings, len(plan.tasks)
+    if isinstance(settings.alpha, str):
+        assert plan.automatic is not None
+        values = plan.automatic.strengths
+        return [Strength(v, on_path=True) for v in values] * (count // len(values))
+    alphas = np.ravel(settings.alpha).tolist()
+    for alpha in alphas:
+        check_number(alpha, "alpha", at_least=0, words=["auto"])
+    if len(alphas) not in (1, count):
+        raise ValueError(f"alpha has {len(alphas)} entries for {count} problems.")
+    if 0 in alphas:
+        check_zero_alpha(settings.loss, settings.regularizer)
+        if (conflicts := plan.deviations.any(axis=1)).any():
+            raise plan.conflict(plan.rows.positions[conflicts])
+    return [Strength(float(alpha)) for alpha in alphas] * (count // len(alphas))

@@ -1,0 +1,110 @@
+"""The first stage: from the user's parameters and arrays to checked, merged rows."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, is_dask, take, to_host
+from sklearn_rkbs._columns import Schema
+from sklearn_rkbs._fit.inputs import row_numbers, streamed, validate_training
+from sklearn_rkbs._fit.rows import TrainingRows, canonical, check_weights
+from sklearn_rkbs._fit.tasks import Classes, Quantities, Targets
+from sklearn_rkbs._losses import LossChoice
+from sklearn_rkbs._solver import Options
+from sklearn_rkbs.measures._choice import MeasureChoice
+from sklearn_rkbs.regularizers import Regularizer
+
+
+@dataclass(frozen=True)
+class Settings:
+    """An estimator's checked parameters."""
+
+    measure: MeasureChoice
+    loss: LossChoice
+    #: "auto", a number, or a number for each problem.
+    alpha: Any
+    p: float
+    regularizer: Regularizer
+    fit_intercept: bool
+    options: Options
+    n_jobs: int | None
+    #: Whether the squared error takes the place of the loss if most targets are equal.
+    loss_is_open: bool = False
+    class_weight: Any = None
+    #: Whether decision values get Platt's sigmoids.
+    calibrate: bool = False
+
+    @property
+    def precomputed(self) -> bool:
+        """Whether X is a kernel matrix."""
+        return self.measure.name == "precomputed"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Validated inputs where they were, with targets and weights on the host."""
+
+    X: Array
+    y: Vector
+    #: None if none were given.
+    weights: Vector | None
+    schema: Schema
+
+    def part(self, rows: Indices, columns: Indices | None) -> "Table":
+        """Return some rows; of a kernel matrix, some columns too."""
+        X = take(take(self.X, rows), columns, axis=1)
+        weights = None if self.weights is None else self.weights[rows]
+        return Table(X, self.y[rows], weights, self.schema.of_numbers(X.shape[1]))
+
+
+@dataclass(frozen=True)
+class Data:
+    """The training data, as given and as distinct rows."""
+
+    table: Table
+    targets: Targets
+    #: The targets as a matrix of numbers, and the weights with any class weights.
+    y: Vector
+    weights: Vector
+    rows: TrainingRows
+
+
+def read(
+    estimator: BaseEstimator, settings: Settings, X: Any, y: Any, sample_weight: Any
+) -> Data:
+    """Validate the arguments of ``fit``, and merge equal rows."""
+    if settings.precomputed and is_dask(X):
+        raise ValueError(
+            'kernel="precomputed" needs its matrix in one place, not a Dask array.'
+        )
+    classifies = settings.loss.classifies
+    # scikit-learn records the columns on the estimator, which a failed fit must spare.
+    reader = copy.copy(estimator)
+    X, y = validate_training(reader, X, y, multi_output=not classifies)
+    if settings.precomputed and X.shape[0] != X.shape[1]:
+        raise ValueError(f"A precomputed kernel must be square, got shape {X.shape}.")
+    weights = None if sample_weight is None else check_weights(sample_weight, len(y))
+    if classifies:
+        check_classification_targets(y)
+    elif y.dtype != np.float64:
+        y = to_host(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"))
+    return merge(Table(X, y, weights, Schema.of(reader)), settings)
+
+
+def merge(table: Table, settings: Settings) -> Data:
+    """Return a validated table with numbers as targets and equal rows merged."""
+    X, weights = table.X, table.weights
+    weights = np.ones(len(table.y)) if weights is None else weights
+    targets: Targets
+    if settings.loss.classifies:
+        targets, y, weights = Classes.encode(table.y, weights, settings.class_weight)
+    else:
+        targets, y = Quantities(), table.y.reshape(len(weights), -1)
+    settings.measure.check_size(len(y))
+    inputs = row_numbers(X) if settings.precomputed else streamed(canonical(X))
+    return Data(table, targets, y, weights, TrainingRows.merge(inputs, y, weights))
