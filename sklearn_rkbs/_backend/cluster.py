@@ -16,6 +16,8 @@ from sklearn_rkbs._backend.streams import RowFunction, Stream, read_and_call
 
 # The steps of a frame's shuffle that join rows in the order in which they arrive.
 _UNORDERED_STEPS = {"diskshuffle", "shuffle-transfer", "hash-join-transfer"}
+# Sums in another order may differ in the last quarter of their digits.
+_STABLE_DIGITS = 0.75
 _CHANGED = "gave other rows, or another order, when it was computed again"
 
 
@@ -74,7 +76,9 @@ def pinned(X: Any, source: np.dtype) -> tuple[Any, Vector]:
 
 def _rounding(dtype: np.dtype) -> float:
     """Return by how much, relatively, rounding may make two passes differ."""
-    return float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps ** 0.75)
+    return float(
+        np.finfo(dtype if dtype.kind == "f" else np.float64).eps ** _STABLE_DIGITS
+    )
 
 
 def _fingerprint(chunk: Vector) -> Vector:

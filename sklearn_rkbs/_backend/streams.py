@@ -29,6 +29,7 @@ from sklearn_rkbs._backend.threads import block_threads, for_blocks, map_blocks,
 #: Takes a block of rows, then the same rows of each vector that goes with them.
 RowFunction: TypeAlias = Callable[..., Array]
 
+# A chunk is copied to float64 as it is read, which takes 64 MiB.
 _CHUNK_ENTRIES = 2**23
 # A sum holds this many terms at once: enough to keep the threads busy between waits.
 _HELD_TERMS = 64

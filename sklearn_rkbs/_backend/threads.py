@@ -18,8 +18,9 @@ T = TypeVar("T")
 
 #: A matrix up to this size is kept. A larger one is recomputed block by block.
 STORED_BYTES = 2**30
-_CACHE_ENTRIES = 2**17
-_DEVICE_ENTRIES = 2**27
+# A block of elementwise work fits a core's cache: 1 MiB. A matrix product wants more
+# rows than that, and a device as few calls as its memory allows.
+_CACHE_ENTRIES, _PRODUCT_ENTRIES, _DEVICE_ENTRIES = 2**17, 2**22, 2**27
 
 # Held by the one loop that has the threads. Nested and concurrent loops run serially.
 _threads_taken = threading.RLock()
@@ -92,7 +93,7 @@ def block_entries(array: Array, in_cache: bool = True) -> int:
     allowed = int(get_config()["working_memory"] * 2**20) // 8
     if not on_host(array):
         return min(allowed, _DEVICE_ENTRIES)
-    return min(allowed, _CACHE_ENTRIES if in_cache else 32 * _CACHE_ENTRIES)
+    return min(allowed, _CACHE_ENTRIES if in_cache else _PRODUCT_ENTRIES)
 
 
 def spans(size: int, step: int) -> list[slice]:

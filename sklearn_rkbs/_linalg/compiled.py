@@ -10,10 +10,16 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from sklearn_rkbs._backend.arrays import Array
+from sklearn_rkbs._backend.arrays import TINY, Array
 
 #: How many rows the distance loops take at a time.
 STRIP = 256
+# Sums move to float64 after this many terms, before float32 has lost digits.
+_SHORT_SUM = 16
+# Below this, the Taylor sum of sin(u) / u has all its digits.
+_SMALL_ANGLE = 0.5
+# A smaller factor counts as 0: subnormal products would slow every later step.
+_NEGLIGIBLE = 1e-18
 
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
@@ -100,7 +106,7 @@ def _transposed_strip(X: Array, start: int) -> Array:
 @numba.njit(inline="always")
 def _strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -> None:
     left, zero = X.shape[1], X.dtype.type(0)
-    # Four inputs a sweep, so that loads and stores of the sums do not dominate.
+    # Four inputs a pass, so that loads and stores of the sums do not dominate.
     for k in range(0, strip.shape[0], 4):
         x0, x1 = X[i, k], X[i, k + 1] if left > 1 else zero
         x2, x3 = X[i, k + 2] if left > 2 else zero, X[i, k + 3] if left > 3 else zero
@@ -132,7 +138,7 @@ def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
 def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) -> None:
     """Write ``exp(-distances) @ weights`` without ever leaving the fastest cache."""
     line, partial = np.zeros(STRIP, A.dtype), np.zeros(STRIP, A.dtype)
-    unit = 1e-300  # Keeps the weights within the range of float32.
+    unit = TINY  # Keeps the weights within the range of float32.
     for weight in weights:
         unit = max(unit, abs(weight))
     for start in range(0, A.shape[0], STRIP):
@@ -142,7 +148,7 @@ def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) 
             share = A.dtype.type(weights[i] / unit)
             for j in range(strip.shape[1]):
                 partial[j] += share * _decay(line[j])
-            if i % 16 == 15 or i == B.shape[0] - 1:  # Long sums need float64.
+            if i % _SHORT_SUM == _SHORT_SUM - 1 or i == B.shape[0] - 1:
                 for j in range(STRIP):
                     totals[j] += partial[j]
                     partial[j] = 0
@@ -159,8 +165,8 @@ def _horner(x: float, c: Array) -> float:
 @numba.njit(inline="always")
 def _quarter_angle(phase: float) -> float:
     """Return an angle that suits Taylor sums, and doubled twice gives the phase."""
-    turns = phase * (0.5 / math.pi)
-    return 0.5 * math.pi * (turns - np.rint(turns))
+    cycles = phase * (0.5 / math.pi)
+    return 0.5 * math.pi * (cycles - np.rint(cycles))
 
 
 @compiled
@@ -209,9 +215,8 @@ def multiply_sincs(A: Array, columns: Array, out: Array) -> None:
                 u = x - y[j]
                 near = _horner(u * u, taylor)
                 far = sine * cosines_y[j] - cosine * sines_y[j]
-                product = row[j] * (near if abs(u) < real(0.5) else far / u)
-                # Subnormal numbers would slow every later step.
-                row[j] = product if abs(product) > real(1e-18) else real(0)
+                product = row[j] * (near if abs(u) < real(_SMALL_ANGLE) else far / u)
+                row[j] = product if abs(product) > real(_NEGLIGIBLE) else real(0)
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""Distances, exponentials and waves of one block, for any kind of array."""
+"""Distances, exponentials and sinusoids of one block, for any kind of array."""
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,12 @@ _LOOP_COLUMNS = 16
 # A matrix product errs by the rounding of the rows' squared lengths. Up to this one,
 # that leaves a kernel 12 digits in float64.
 _FAR = 1e4
+# The fused loop pads its strip of rows, which is wasted on fewer than these.
+_LEAST_FUSED_ROWS = 32
+# A thread's task is a strip against this many columns, or as much work in more strips.
+_TASK_COLUMNS = 1024
+# Keeps sin(u) / u finite at 0, in float32 too.
+_NEAR_ZERO = 1e-30
 # Below this, four terms of the series of a sinc's derivative give all its digits.
 _SERIES_BELOW = 0.1
 
@@ -71,7 +77,9 @@ def decayed_product(
     """Return ``exp(-distances) @ weights`` in one fused loop, where that is fastest."""
     narrow = not squared or A.shape[1] <= 2 * _LOOP_COLUMNS
     fits = (
-        isinstance(A, np.ndarray) and A.shape[0] >= 32 and weights.size == len(weights)
+        isinstance(A, np.ndarray)
+        and A.shape[0] >= _LEAST_FUSED_ROWS
+        and weights.size == len(weights)
     )
     if not (fits and narrow):
         return None
@@ -81,7 +89,7 @@ def decayed_product(
     def fill(rows: slice) -> None:
         compiled.decayed_sums(A[rows], B, squared, column, out[rows])
 
-    step = compiled.STRIP * max(1, 1024 // max(len(B), 1))
+    step = compiled.STRIP * max(1, _TASK_COLUMNS // max(len(B), 1))
     for_blocks(fill, [slice(start, start + step) for start in range(0, len(A), step)])
     return out.reshape(-1, *weights.shape[1:])
 
@@ -108,7 +116,7 @@ def sinc_products(A: Array, B: Array) -> Array:
         compiled.multiply_sincs(plain(A), plain(B.T), out)
         return out
     for k in range(A.shape[1]):
-        u = xp.abs(A[:, k : k + 1] - B[:, k]) + 1e-30
+        u = xp.abs(A[:, k : k + 1] - B[:, k]) + _NEAR_ZERO
         out *= xp.sin(u) / u
     return out
 
@@ -127,7 +135,7 @@ def sinc_derivative(u: Vector, order: int) -> Vector:
     return -u * ratio if order == 1 else 2 * ratio - level
 
 
-def waves(phases: Array) -> Array:
+def cosines_and_sines(phases: Array) -> Array:
     """Return the cosines of an (n, m) matrix beside its sines, shape (n, 2 m)."""
     if not on_host(phases):
         xp = namespace(phases)

@@ -14,12 +14,16 @@ from sklearn_rkbs._backend.arrays import Array, Indices, Vector, like, namespace
 from sklearn_rkbs._backend.streams import map_rows, sum_rows
 from sklearn_rkbs._backend.threads import block_entries, spans
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
-from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.rows import LEAST_BLOCK_ROWS, RowMatrix
 
 #: Gives each band's kernel, with a block of rows as that kernel reads them.
 Embedding: TypeAlias = Callable[[Array], list[tuple[Any, Array]]]
 
+# Panels this wide skip most of a triangle's zeros, and are still fast products.
 _PANEL_COLUMNS = 384
+# Embedding a row takes room for its inputs and a few more numbers. Very wide rows
+# are mostly sparse.
+_EXTRA_ENTRIES, _MOST_ROW_ENTRIES = 16, 256
 
 
 class LandmarkColumns(NamedTuple):
@@ -51,25 +55,24 @@ class LandmarkColumns(NamedTuple):
         return [(*band, Z) for band, Z in zip(self.embed(X), self.points, strict=True)]
 
 
-class _Mixed:
-    """Computes some columns of the sections times each band's upper triangle."""
+class _PanelProduct:
+    """Computes the kernel columns times each band's upper triangle."""
 
-    def __init__(self, sections: LandmarkColumns, triangles: list[Vector]) -> None:
-        self.sections = sections
-        # Panels skip most of the zeros, in any array library.
+    def __init__(self, landmarks: LandmarkColumns, triangles: list[Vector]) -> None:
+        self.landmarks = landmarks
         self.panels = [
             [
                 like(np.ascontiguousarray(triangle[: span.stop, span]), Z)
                 for span in spans(len(triangle), _PANEL_COLUMNS)
             ]
-            for triangle, Z in zip(triangles, sections.points, strict=True)
+            for triangle, Z in zip(triangles, landmarks.points, strict=True)
         ]
 
     def __call__(self, X: Array) -> Array:
         parts = [
             matrix[:, : panel.shape[0]] @ panel
             for matrix, panels in zip(
-                self.sections.matrices(X), self.panels, strict=True
+                self.landmarks.matrices(X), self.panels, strict=True
             )
             for panel in panels
         ]
@@ -78,9 +81,9 @@ class _Mixed:
 
 @dataclass(frozen=True, kw_only=True)
 class NystroemFeatures(RowMatrix):
-    """Each band's sections times an upper triangular matrix, side by side."""
+    """Each band's kernel columns times an upper triangular matrix, side by side."""
 
-    sections: LandmarkColumns
+    landmarks: LandmarkColumns
     triangles: list[Vector]
     #: The columns that are left after ``select``; None for all.
     kept: Indices | None = None
@@ -89,11 +92,11 @@ class NystroemFeatures(RowMatrix):
 
     @classmethod
     def of(
-        cls, X: Array, sections: LandmarkColumns, triangles: list[Vector]
+        cls, X: Array, landmarks: LandmarkColumns, triangles: list[Vector]
     ) -> RowMatrix:
         """Return the features of the rows of X."""
-        width, compute = sum(map(len, triangles)), _Mixed(sections, triangles)
-        return cls(X, width, compute, sections=sections, triangles=triangles)
+        width, compute = sum(map(len, triangles)), _PanelProduct(landmarks, triangles)
+        return cls(X, width, compute, landmarks=landmarks, triangles=triangles)
 
     def select(self, columns: Indices) -> RowMatrix:
         selected = super().select(columns)
@@ -103,24 +106,25 @@ class NystroemFeatures(RowMatrix):
         return replace(selected, kept=kept)
 
     def dot(self, coefficients: Vector) -> Vector:
-        sections = self.sections
+        landmarks = self.landmarks
         if self.kept is not None:
-            full = np.zeros((sections.columns[-1].stop, *coefficients.shape[1:]))
+            full = np.zeros((landmarks.columns[-1].stop, *coefficients.shape[1:]))
             full[self.kept], coefficients = coefficients, full
         mixed = np.concatenate([T @ coefficients[c] for T, c in self._bands()])
         step = embedding_step(self.source)
-        return map_rows(self.source, lambda X: sections.dot(X, mixed), step)
+        return map_rows(self.source, lambda X: landmarks.dot(X, mixed), step)
 
     def _sum_of_rows(self, values: Vector) -> Vector:
         step = embedding_step(self.source)
-        sums = sum_rows(self.source, self.sections.transposed_dot, step, values)
+        sums = sum_rows(self.source, self.landmarks.transposed_dot, step, values)
         mixed = np.concatenate([T.T @ sums[c] for T, c in self._bands()])
         return mixed if self.kept is None else mixed[self.kept]
 
     def _bands(self) -> list[tuple[Vector, slice]]:
-        return list(zip(self.triangles, self.sections.columns, strict=True))
+        return list(zip(self.triangles, self.landmarks.columns, strict=True))
 
 
 def embedding_step(X: Array) -> int:
     """Return how many rows to embed at a time."""
-    return max(block_entries(X) // min(X.shape[1] + 16, 256), 32)
+    width = min(X.shape[1] + _EXTRA_ENTRIES, _MOST_ROW_ENTRIES)
+    return max(block_entries(X) // width, LEAST_BLOCK_ROWS)

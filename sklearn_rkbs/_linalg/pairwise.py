@@ -22,6 +22,15 @@ Block: TypeAlias = Callable[[Array, Array], Array]
 #: A weight, a kernel, and the rows on its left and on its right.
 Term: TypeAlias = tuple[float, Block, Array, Array]
 
+# Threads repay their start above this many operations. An entry costs one for each
+# input, and at least as many as its exponential does.
+_THREADED_WORK, _COST_OF_ENTRY = 2**23, 16
+# More inputs make each tile a matrix product, which wants size more than cache, and a
+# nearly square shape.
+_NARROW_INPUTS, _WIDE_TILE_COLUMNS = 64, 2048
+# Other tiles are long, but with enough rows to share the work done for each column.
+_TILE_ROWS, _TILE_COLUMNS = 128, 2**16
+
 
 class Pairwise(Protocol):
     """A kernel on embedded rows."""
@@ -34,15 +43,15 @@ class Pairwise(Protocol):
 
 
 def _threaded(A: Array, B: Array) -> bool:
-    return on_host(A) and A.shape[0] * B.shape[0] * max(A.shape[1], 16) > 2**23
+    work = A.shape[0] * B.shape[0] * max(A.shape[1], _COST_OF_ENTRY)
+    return on_host(A) and work > _THREADED_WORK
 
 
 def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
-    # Wide rows make each tile a matrix product, which wants size more than cache.
-    entries = block_entries(A, in_cache=A.shape[1] <= 64)
-    columns = max(1, min(B.shape[0], entries // min(max(A.shape[0], 1), 128), 2**16))
-    if A.shape[1] > 64:
-        columns = min(columns, 2048)
+    wide = A.shape[1] > _NARROW_INPUTS
+    entries = block_entries(A, in_cache=not wide)
+    most = min(B.shape[0], _WIDE_TILE_COLUMNS if wide else _TILE_COLUMNS)
+    columns = max(1, min(most, entries // min(max(A.shape[0], 1), _TILE_ROWS)))
     return spans(A.shape[0], entries // columns), spans(B.shape[0], columns)
 
 

@@ -1,9 +1,9 @@
-"""A tall matrix whose rows are a function of the rows of the data."""
+"""Tall matrices whose rows are a function of the rows of the data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +28,7 @@ from sklearn_rkbs._backend.streams import (
     sum_rows,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries
+from sklearn_rkbs._linalg.elementwise import cosines_and_sines, shifted_cosines
 from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
 
 #: Beyond this many rows, a kernel matrix in float32 is too large to keep.
@@ -38,6 +39,13 @@ TALL_RATIO = 40
 _MOST_COLUMNS = 2**13
 # A square matrix of this order is factored in some tens of milliseconds.
 _FEW_COLUMNS = 1500
+#: A block of fewer rows is mostly overhead.
+LEAST_BLOCK_ROWS = 32
+# Wider products keep BLAS's own threads busy, and their results are large.
+_THREADED_COLUMNS = 512
+# Skipping rows pays up to this share of nonzero values. A computed row costs far more
+# than gathering its source; a stored one is faster read in place.
+_SKIP_COMPUTED, _SKIP_STORED = 0.9, 0.1
 
 
 @dataclass(frozen=True)
@@ -167,8 +175,9 @@ class RowMatrix:
             source, weights = select_rows(source, support), weights[support]
         if self.compute is None and sparse.issparse(source):
             step = self.size
-        # Wide products keep BLAS's own threads busy, and their results are large.
-        return sum_rows(source, part, step, weights, threaded=self.width < 512)
+        return sum_rows(
+            source, part, step, weights, threaded=self.width < _THREADED_COLUMNS
+        )
 
     def column_lengths(self) -> Vector:
         """Return the Euclidean length of each column."""
@@ -188,7 +197,10 @@ class RowMatrix:
         support = np.flatnonzero(values)
         if not len(support):
             return np.zeros(self.width)
-        if len(support) < (0.9 if self.compute else 0.1) * self.size:
+        if (
+            len(support)
+            < (_SKIP_COMPUTED if self.compute else _SKIP_STORED) * self.size
+        ):
             return self.restrict(support)._sum_of_rows(values[support])
         return self._sum_of_rows(values)
 
@@ -217,8 +229,59 @@ class RowMatrix:
         return self.size if self.compute is None else self._step(in_cache=True)
 
     def _step(self, in_cache: bool) -> int:
-        return max(block_entries(self.source, in_cache) // max(self.width, 1), 32)
+        entries = block_entries(self.source, in_cache)
+        return max(entries // max(self.width, 1), LEAST_BLOCK_ROWS)
 
 
 def _block(compute: Callable[[Array], Array] | None, single: bool, X: Array) -> Array:
     return with_precision(compute(X) if compute else X, single)
+
+
+#: Gives the phases of a block of rows at the given frequencies.
+Phases: TypeAlias = Callable[[Vector, Array], Array]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FourierFeatures(RowMatrix):
+    """The cosines of ``phases(frequencies, source)`` beside their sines.
+
+    a cos(u) + b sin(u) is one shifted cosine, so a product with a vector needs half
+    the features, and none of a pair whose coefficients are 0.
+    """
+
+    phases: Phases
+    frequencies: Vector
+
+    @classmethod
+    def of(cls, X: Array, phases: Phases, frequencies: Vector) -> "FourierFeatures":
+        """Return the features of the rows of X."""
+        compute = partial(_fourier_features, phases, frequencies)
+        return cls(
+            X, 2 * len(frequencies), compute, phases=phases, frequencies=frequencies
+        )
+
+    def select(self, columns: Indices) -> RowMatrix:
+        cosines, sines = np.array_split(columns, 2)
+        if not np.array_equal(cosines + len(self.frequencies), sines):
+            return super().select(columns)
+        kept = self.of(self.source, self.phases, self.frequencies[cosines])
+        return replace(kept, single=self.single).stored()
+
+    def dot(self, coefficients: Vector) -> Vector:
+        if coefficients.size != self.width:
+            return super().dot(coefficients)
+        a, b = coefficients.reshape(2, -1)
+        used = np.flatnonzero(sizes := np.hypot(a, b))
+        phases = partial(self.phases, self.frequencies[used])
+        shifts, sizes = -np.arctan2(b, a)[used], sizes[used]
+
+        def values(X: Array) -> Array:
+            cosines = shifted_cosines(phases(X), shifts)
+            return cosines @ like(sizes, cosines)
+
+        total = to_host(map_rows(self.source, values, self._light_step))
+        return total.reshape(-1, *coefficients.shape[1:])
+
+
+def _fourier_features(phases: Phases, frequencies: Vector, X: Array) -> Array:
+    return cosines_and_sines(phases(frequencies, X))

@@ -11,6 +11,8 @@ from sklearn_rkbs._backend.arrays import Array, Vector
 
 # Start afresh before subtracting large terms has cost more than this factor in digits.
 _CANCELLATION = 1e3
+# A smaller relative change of a weight is the rounding of the common factor.
+_ROUNDING = 1e-15
 
 
 class RunningSum:
@@ -63,7 +65,7 @@ class RunningMoment:
         ratios = weights[common] / earlier[common]
         factor = float(np.partition(ratios, len(ratios) // 2)[len(ratios) // 2])
         change = weights - factor * earlier
-        change[np.abs(change) <= 1e-15 * weights] = 0
+        change[np.abs(change) <= _ROUNDING * weights] = 0
         peak = max(factor * peak, float(weights.sum()))
         fewer = np.count_nonzero(change) < np.count_nonzero(weights)
         if not fewer or peak > _CANCELLATION * weights.sum():

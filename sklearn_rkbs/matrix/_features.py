@@ -26,9 +26,12 @@ Expansion = FeatureExpansion | KernelExpansion
 
 #: The largest matrix that is decomposed has this many rows.
 MOST_ORDER = 5_000
+#: A dense matrix may take 1 GiB.
 MOST_ENTRIES = 2**27
 # Kernels are often stored in float32, or printed to a few digits.
 _ASYMMETRY = 1e-5
+# A smaller share of the largest eigenvalue is its rounding.
+_ROUNDING = 1e-14
 
 
 def check_size(shape: tuple[int, ...], what: str, advice: str) -> None:
@@ -50,16 +53,10 @@ def eigenpairs(kernel: Vector) -> tuple[Vector, Vector]:
     if values[0] < -slack or np.abs(kernel - kernel.T).max() > slack:
         raise IndefiniteKernelError
     # Negative eigenvalues show the size of the rounding errors.
-    kept = values > max(1e-14 * values[-1], -2 * values[0])
+    kept = values > max(_ROUNDING * values[-1], -2 * values[0])
     if not kept.any():
         return np.ones(1), np.zeros((len(kernel), 1))
     return values[kept], vectors[:, kept]
-
-
-def inverse_root(kernel: Vector) -> Vector:
-    """Return the P for which ``kernel @ P`` are orthonormal coordinates."""
-    values, vectors = eigenpairs(kernel)
-    return np.asarray(vectors / np.sqrt(values))
 
 
 @dataclass(frozen=True)
@@ -155,6 +152,11 @@ class KernelChoice:
 def _spanned(
     block: Array, rows: Indices, template: Expansion, basis: Array = None
 ) -> Coordinates:
-    """Return coordinates from the kernel between all rows and the landmarks."""
-    projection = inverse_root(block[rows])
+    """Return coordinates from the kernel between all rows and the landmarks.
+
+    The Cholesky factors of ``Landmarks`` would not do: they break down on a kernel that
+    is given to a few digits, and drop the small eigenvalues of an uncentred one.
+    """
+    values, vectors = eigenpairs(block[rows])
+    projection = vectors / np.sqrt(values)
     return Coordinates(block @ projection, template, projection, basis)

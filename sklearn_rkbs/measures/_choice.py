@@ -2,8 +2,9 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -41,17 +42,66 @@ from sklearn_rkbs.measures.kernels import (
 )
 from sklearn_rkbs.measures.landmarks import Landmarks, choose_landmarks
 
-_FOURIER = {"rbf": Normal, "laplacian": Cauchy, "sinc": Uniform}
-_BANDS = ("poly", "polynomial", "chi2", "cosine", "precomputed")
-_NAMES = ("auto", *_FOURIER, "linear", *_BANDS)
 # scikit-learn has these too. Each comes with the nearest kernel that is definite.
 _INDEFINITE = {"sigmoid": "rbf", "additive_chi2": "chi2"}
-# These have neither nodes nor landmarks.
-_WHOLE = ("linear", "precomputed")
 # More rows get fewer landmarks, as each pass costs rows times landmarks.
 _LANDMARKS, _FEWER_LANDMARKS = 3072, 2048
 # Predictions take blocks of rows on several threads, however few rows were fitted.
 _FEWEST_ROWS = 256
+# Entries with a smaller relative standard deviation are equal, up to rounding.
+_ROUNDING = 1e-15
+# The median over this many rows gives the spacing well enough for a default.
+_PROBES = 64
+
+#: What ``n_components`` counts; None where it has no effect.
+_Counted: TypeAlias = Literal["nodes", "landmarks"] | None
+
+
+class _Named(NamedTuple):
+    """A kernel that has a name."""
+
+    #: Gives the measure from the choice, the rows and their weights; None if learned.
+    measure: Callable[["MeasureChoice", Array, Vector], Any] | None
+    counted: _Counted
+    #: A kernel that scikit-learn has gives the same model by default.
+    default_p: float = 2.0
+
+
+def _gamma(choice: "MeasureChoice", X: Array, weights: Vector) -> float:
+    if choice.has_gamma:
+        return float(choice.gamma)
+    variance = _variance(X, weights) if choice.gamma == "scale" else 1.0
+    return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
+
+
+def _sinc(choice: "MeasureChoice", X: Array, weights: Vector) -> Uniform:
+    return Uniform(float(choice.gamma) if choice.has_gamma else np.pi / _spacing(X))
+
+
+def _polynomial(choice: "MeasureChoice", X: Array, weights: Vector) -> Bands:
+    return Bands([Polynomial(_gamma(choice, X, weights), choice.degree, choice.coef0)])
+
+
+def _chi_squared(choice: "MeasureChoice", X: Array, weights: Vector) -> Bands:
+    if choice.gamma not in ("scale", None):
+        return Bands([ChiSquared(_gamma(choice, X, weights))])
+    # Its distance grows as the inputs do, and histograms that sum to 1 take 1.
+    total = _mean_sum(X, weights) if choice.gamma == "scale" else 1.0
+    return Bands([ChiSquared(1 / total if total > 0 else 1.0)])
+
+
+_NAMED = {
+    "auto": _Named(None, "landmarks", default_p=1.5),
+    "rbf": _Named(lambda *given: Normal(_gamma(*given)), "nodes"),
+    "laplacian": _Named(lambda *given: Cauchy(_gamma(*given)), "nodes"),
+    "sinc": _Named(_sinc, "nodes", default_p=1.5),
+    "linear": _Named(lambda choice, X, weights: Inputs(np.arange(X.shape[1])), None),
+    "poly": _Named(_polynomial, "landmarks"),
+    "polynomial": _Named(_polynomial, "landmarks"),
+    "chi2": _Named(_chi_squared, "landmarks"),
+    "cosine": _Named(lambda *_: Bands([Cosine()]), "landmarks"),
+    "precomputed": _Named(lambda *_: Bands([Precomputed()]), None),
+}
 
 
 @dataclass(frozen=True)
@@ -80,12 +130,12 @@ class MeasureChoice:
                 f"norm to penalise. Use kernel={_INDEFINITE[self.name]!r}."
             )
         is_measure = isinstance(self.kernel, DiscreteMeasure | FourierMeasure)
-        if not (self.name in _NAMES or is_measure or callable(self.kernel)):
+        if not (self.name in _NAMED or is_measure or callable(self.kernel)):
             raise ValueError(
-                f"kernel must be one of {_NAMES}, Matern, Nodes, Bands or a positive "
-                f"semidefinite callable k(X, Y), got {self.kernel!r}."
+                f"kernel must be one of {tuple(_NAMED)}, Matern, Nodes, Bands or a "
+                f"positive semidefinite callable k(X, Y), got {self.kernel!r}."
             )
-        if is_measure and self._has_gamma:
+        if is_measure and self.has_gamma:
             raise ValueError(
                 f"gamma={self.gamma} has no meaning with {type(self.kernel).__name__}, "
                 "which carries its own scales. Leave gamma at its default."
@@ -99,16 +149,13 @@ class MeasureChoice:
     @property
     def default_p(self) -> float:
         """2 with a kernel that scikit-learn has, and 1.5 otherwise."""
-        ours = self.name in ("auto", "sinc") or isinstance(
-            self.kernel, Nodes | Bands | Landmarks
-        )
-        return 1.5 if ours else 2.0
+        if self.name is not None:
+            return _NAMED[self.name].default_p
+        return 1.5 if isinstance(self.kernel, Nodes | Bands | Landmarks) else 2.0
 
     def fourier(self, X: Array, weights: Vector) -> FourierMeasure | None:
         """Return the continuous measure that the parameters name, if they name one."""
-        if self.name in _FOURIER:
-            return _FOURIER[self.name](self._gamma(X, weights))
-        return self.kernel if isinstance(self.kernel, FourierMeasure) else None
+        return self._measure(X, weights) if self._counted == "nodes" else None
 
     def discretize(self, X: Array, weights: Vector, p: float) -> DiscreteMeasure:
         """Return the measure for these weighted rows. The kernel must not be "auto"."""
@@ -120,33 +167,18 @@ class MeasureChoice:
             if count == "auto":
                 count = fourier.node_count(_spans(X), X.shape[0])
             return fourier.nodes(count, X.shape[1], self.random_state)
-        finite = isinstance(self.kernel, FeatureMeasure)
-        if self.n_components != "auto" and (finite or self.name in _WHOLE):
+        if self.n_components != "auto" and self._counted is None:
             warnings.warn(
                 f"n_components={self.n_components} has no effect with this kernel.",
                 stacklevel=2,
             )
-        # A copy keeps the model safe from what later happens to the parameter.
-        if isinstance(self.kernel, DiscreteMeasure):
-            return copy.deepcopy(self.kernel)
-        if self.name == "linear":
-            return Inputs(np.arange(X.shape[1]))
-        if self.name == "precomputed":
-            return Bands([Precomputed()])
-        if callable(self.kernel):
-            kernel, params = copy.deepcopy((self.kernel, self.kernel_params))
-            return Bands([kernel if params is None else _bind(kernel, params, X)])
-        if self.name == "cosine":
-            return Bands([Cosine()])
-        if self.name == "chi2":
-            return Bands([ChiSquared(self._gamma(X, weights))])
-        return Bands([Polynomial(self._gamma(X, weights), self.degree, self.coef0)])
+        return self._measure(X, weights)
 
     def reduce(
         self, measure: DiscreteMeasure, X: Array, weights: Vector
     ) -> DiscreteMeasure:
         """Return bands as landmarks, if the parameters or the shape of X ask for it."""
-        if not isinstance(measure, Bands) or self.name == "precomputed":
+        if not isinstance(measure, Bands) or self._counted is None:
             return measure
         count = self.n_components
         if count == "auto":
@@ -167,10 +199,9 @@ class MeasureChoice:
                     f"{count} nodes on {n_samples} rows would not fit in memory. Give "
                     f"at most {_most_features(rows) // 2}."
                 )
-        finite = isinstance(self.kernel, FeatureMeasure) or self.name in _WHOLE
-        if self.n_components == "auto" or finite:
+        if self.n_components == "auto" or self._counted is None:
             return
-        nodes = self.name in _FOURIER or isinstance(self.kernel, FourierMeasure)
+        nodes = self._counted == "nodes"
         count, most = int(self.n_components), _most_features(n_samples) // (1 + nodes)
         if not nodes and self.name != "auto":  # A row is a landmark once for each band.
             bands = len(self.kernel.masses()) if isinstance(self.kernel, Bands) else 1
@@ -185,20 +216,27 @@ class MeasureChoice:
             )
 
     @property
-    def _has_gamma(self) -> bool:
+    def has_gamma(self) -> bool:
+        """Whether gamma is given as a number."""
         return self.gamma not in ("scale", "auto", None)
 
-    def _gamma(self, X: Array, weights: Vector) -> float:
-        if self._has_gamma:
-            return float(self.gamma)
-        if self.name == "sinc":
-            return np.pi / _spacing(X)
-        if self.name == "chi2" and self.gamma != "auto":
-            # Its distance grows as the inputs do, and histograms that sum to 1 take 1.
-            total = _mean_sum(X, weights) if self.gamma == "scale" else 1.0
-            return 1 / total if total > 0 else 1.0
-        variance = _variance(X, weights) if self.gamma == "scale" else 1.0
-        return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
+    @property
+    def _counted(self) -> _Counted:
+        if self.name is not None:
+            return _NAMED[self.name].counted
+        if isinstance(self.kernel, FourierMeasure):
+            return "nodes"
+        return None if isinstance(self.kernel, FeatureMeasure) else "landmarks"
+
+    def _measure(self, X: Array, weights: Vector) -> Any:
+        """Return the measure, discrete or continuous, that the parameters name."""
+        if self.name is not None and (measure := _NAMED[self.name].measure):
+            return measure(self, X, weights)
+        # A copy keeps the model safe from what later happens to the parameter.
+        kernel, params = copy.deepcopy((self.kernel, self.kernel_params))
+        if isinstance(kernel, DiscreteMeasure | FourierMeasure):
+            return kernel
+        return Bands([kernel if params is None else _bind(kernel, params, X)])
 
 
 def rank_of(measure: DiscreteMeasure) -> int | None:
@@ -268,7 +306,7 @@ def _variance(X: Array, weights: Vector) -> float:
         return float((shares @ (X * X)).sum() - (shares @ X).sum() ** 2)
     mean = float(_mean(X, weights).mean())
     variance = float(_mean(X, weights, lambda block: (block - mean) ** 2).mean())
-    return variance if variance > (1e-15 * mean) ** 2 else 0.0
+    return variance if variance > (_ROUNDING * mean) ** 2 else 0.0
 
 
 def _spans(X: Array) -> Vector:
@@ -284,7 +322,7 @@ def _spacing(X: Array) -> float:
     """Return the typical distance to the second-nearest row: a regular grid's step."""
     if not isinstance(X, Stream):
         X = _distinct(X if on_host(X) else to_host(X))
-    probes = take(X, slice(None, None, -(-X.shape[0] // 64)))
+    probes = take(X, slice(None, None, -(-X.shape[0] // _PROBES)))
     if isinstance(X, Stream):  # Only the rows near a probe leave their chunk.
         near = X.each(lambda chunk: _near(probes, _distinct(chunk)), [])
         X = _distinct(np.concatenate(list(near)))

@@ -11,9 +11,8 @@ from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, like, take
 from sklearn_rkbs._checks import check_matrix
-from sklearn_rkbs._linalg.elementwise import waves
-from sklearn_rkbs._linalg.fourier_features import FourierFeatures
-from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.elementwise import cosines_and_sines
+from sklearn_rkbs._linalg.rows import FourierFeatures, RowMatrix
 from sklearn_rkbs.measures._chain_rule import as_input_map
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
@@ -99,7 +98,7 @@ class Nodes(FeatureMeasure):
         return normalised(self.weights, len(self.frequencies))
 
     def features(self, X: Array) -> Array:
-        return waves(_phases(None, self.frequencies, X))
+        return cosines_and_sines(_phases(None, self.frequencies, X))
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
         frequencies = np.asarray(self.frequencies, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Bands of finite rank: each one projected on its sections at a few landmarks."""
+"""Bands of finite rank: each projected on its kernel sections at a few landmarks."""
 
 import heapq
 from functools import partial
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import (
+    TINY,
     Array,
     Indices,
     Vector,
@@ -32,15 +33,28 @@ from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 # A row is spanned once all but this share of its kernel's diagonal is explained.
 _SPANNED = 1e-9
-_LEAST_CANDIDATES = 8192
+# The ridge keeps the features of a repeated or a zero kernel section finite.
+_RIDGE = 1e-3 * _SPANNED
+# Pivots come from a sample large enough to hold rare rows, and to leave a choice.
+_LEAST_CANDIDATES, _CANDIDATES_PER_LANDMARK = 8192, 3
+# Pivots come in about this many batches: products are fast, and choices still adapt.
+_BATCHES = 32
+# Rounding does not explain a residual this far below 0, as a share of the diagonal.
+_INDEFINITE = 1e-3
+# What a pivot explains of its own row says little about the unseen rows.
+_OWN_ROW_WEIGHT = 1e-3
+# A pivot of which its batch leaves a smaller share would magnify rounding errors.
+_LEAST_PIVOT = 1e-2
+# The diagonal is read off square blocks of this order; a device wants fewer calls.
+_HOST_BLOCK, _DEVICE_BLOCK = 64, 1024
 
 
 class Landmarks(FeatureMeasure):
     """Bands, each replaced by its Nystroem projection.
 
     Band k has the kernel ``K_k(x, Z_k) inv(K_k(Z_k, Z_k)) K_k(Z_k, y)``. Its space is
-    the part of H_k that the sections at the landmarks Z_k span, with the same norm.
-    It is the ``measure_`` of a fit with finitely many landmarks.
+    the part of H_k that the kernel sections at the landmarks Z_k span, with the same
+    norm. It is the ``measure_`` of a fit with finitely many landmarks.
 
     Parameters
     ----------
@@ -106,13 +120,12 @@ class Landmarks(FeatureMeasure):
         return LandmarkColumns(bands.embed, points)
 
     def triangles(self) -> list[Vector]:
-        """Return the matrix that makes each band's sections orthonormal."""
+        """Return the matrix that makes each band's kernel sections orthonormal."""
         bands, triangles = Bands(self.kernels, None, self.warp), []
         for k, Z in enumerate(self.points):
             kernel, A = bands.embed(_points_like(Z, Z), np.array([k]))[0]
-            matrix = kernel_matrix([(1.0, kernel.block, A, A)])
-            # The ridge keeps the features of a repeated or a zero section finite.
-            ridge = 1e-3 * _SPANNED * np.diagonal(matrix) + 1e-300
+            matrix = _kernel_matrix(kernel, A, A)
+            ridge = _RIDGE * np.diagonal(matrix) + TINY
             triangles.append(Cholesky(matrix, ridge).inverse_root())
         return triangles
 
@@ -134,7 +147,8 @@ def choose_landmarks(
     so a smooth band, or one of few inputs or little weight, gets few.
     """
     rng = generator(random_state)
-    rows, shares = _candidates(weights, max(_LEAST_CANDIDATES, 3 * count), rng)
+    size = max(_LEAST_CANDIDATES, _CANDIDATES_PER_LANDMARK * count)
+    rows, shares = _candidates(weights, size, rng)
     X = take(X, rows)
     masses = bands.masses()
     factors = [_PivotedFactor(kernel, A, shares) for kernel, A in bands.embed(X)]
@@ -144,7 +158,7 @@ def choose_landmarks(
     heapq.heapify(queue)
     while queue and (left := count - sum(len(f.pivots) for f in factors)) > 0:
         _, k = heapq.heappop(queue)
-        batch = min(left, len(factors[k].pivots), max(count // 32, 1))
+        batch = min(left, len(factors[k].pivots), max(count // _BATCHES, 1))
         if gain := masses[k] * factors[k].extend(batch, rng):
             heapq.heappush(queue, (-gain, k))
     X = X if on_host(X) else to_host(X)
@@ -170,7 +184,7 @@ class _PivotedFactor:
     def __init__(self, kernel: Kernel, rows: Array, weights: Vector) -> None:
         self.matrix = partial(_kernel_matrix, kernel)
         self.rows, self.weights = rows, weights
-        step = 64 if on_host(rows) else 1024
+        step = _HOST_BLOCK if on_host(rows) else _DEVICE_BLOCK
         parts = [take(rows, span) for span in spans(rows.shape[0], step)]
         self.diagonal = np.concatenate(
             [to_host(self.matrix(A, A)).diagonal().copy() for A in parts]
@@ -182,7 +196,7 @@ class _PivotedFactor:
 
     def extend(self, count: int, rng: np.random.Generator) -> float:
         """Add up to ``count`` pivots, and return the trace that each explained."""
-        if self.residuals.min() < -1e-3 * np.abs(self.diagonal).max():
+        if self.residuals.min() < -_INDEFINITE * np.abs(self.diagonal).max():
             raise IndefiniteKernelError
         chances = self.weights * self.residuals
         chances[self.residuals <= 10 * _SPANNED * self.diagonal] = 0
@@ -202,8 +216,7 @@ class _PivotedFactor:
         explained = to_host(namespace(batch).sum(batch * batch, axis=0))
         self.residuals -= explained
         self.pivots += drawn[kept].tolist()
-        # What a pivot explains of its own row says nothing about the unseen rows.
-        explained[drawn] *= 1e-3
+        explained[drawn] *= _OWN_ROW_WEIGHT
         return float(self.weights @ explained) / max(len(kept), 1)
 
     def _append(self, batch: Array) -> None:
@@ -225,8 +238,7 @@ def _independent(matrix: Vector, floors: Vector) -> tuple[Indices, Vector]:
     lower = np.zeros_like(matrix)
     for j in range(len(matrix)):
         column = matrix[j:, j] - lower[j:, :j] @ lower[j, :j]
-        # A pivot that its batch has nearly used up would magnify rounding errors.
-        if column[0] > max(floors[j], 1e-2 * matrix[j, j]):
+        if column[0] > max(floors[j], _LEAST_PIVOT * matrix[j, j]):
             lower[j:, j] = column / column[0] ** 0.5
             kept.append(j)
     return np.array(kept, np.intp), lower[np.ix_(kept, kept)]

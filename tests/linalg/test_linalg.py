@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from sklearn_rkbs import BanachSVC
 from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._fit.rows import TrainingRows
-from sklearn_rkbs._linalg.elementwise import decay, waves
+from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay
 from sklearn_rkbs._linalg.gram import KernelGram
 from sklearn_rkbs._solver.kernel_cache import HeldBlock, HeldColumns
 from sklearn_rkbs.measures import Nodes
@@ -28,7 +28,9 @@ def test_exponential(dtype, rtol):
 
 def test_waves():
     phases = np.random.default_rng(0).normal(size=(7, 301)) * 30
-    assert_allclose(waves(phases), np.c_[np.cos(phases), np.sin(phases)], atol=1e-13)
+    assert_allclose(
+        cosines_and_sines(phases), np.c_[np.cos(phases), np.sin(phases)], atol=1e-13
+    )
 
 
 def test_products_and_columns_of_nodes():
