@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._backend.user_code import OneAtATime
+from sklearn_rkbs._backend.threads import OneAtATime
 from sklearn_rkbs._checks import check_number
 
 __all__ = ["Ivanov", "Power"]

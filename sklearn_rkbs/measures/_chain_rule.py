@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
-from sklearn_rkbs._backend.user_code import OneAtATime
+from sklearn_rkbs._backend.threads import OneAtATime
 
 # Near the cube root of the machine precision, rounding and bias are balanced.
 _RELATIVE_STEP = 1e-5
@@ -81,13 +81,3 @@ def difference_steps(X: Vector) -> Vector:
     steps = _RELATIVE_STEP * np.ptp(X, axis=0)
     by_size = _RELATIVE_STEP * np.where(sizes, sizes, 1)
     return np.where(steps > _LEAST_STEP * sizes, steps, by_size)
-
-
-def curve_slopes(warp: Any, X: Array) -> Vector:
-    """Return ``Warp.curve_slopes``."""
-    return warp.curve_slopes(X)
-
-
-def along_curves(warp: Any, gradient: Vector, moves: Vector) -> Vector:
-    """Return ``Warp.along_curves``."""
-    return warp.along_curves(gradient, moves)

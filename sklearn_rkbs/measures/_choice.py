@@ -21,8 +21,7 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.streams import RowFunction, Stream, is_remote, sum_rows
-from sklearn_rkbs._backend.threads import block_entries
-from sklearn_rkbs._backend.user_code import OneAtATime
+from sklearn_rkbs._backend.threads import OneAtATime, block_entries
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.rows import MANY_ROWS
 from sklearn_rkbs.measures.discrete import (

@@ -7,9 +7,7 @@ from sklearn.gaussian_process import kernels as gaussian_process
 
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._backend.threads import spans
-from sklearn_rkbs._linalg.elementwise import sinc_derivative as sinc_derivative
 from sklearn_rkbs.exceptions import RoughKernelError
-from sklearn_rkbs.measures._chain_rule import central_difference as central_difference
 from sklearn_rkbs.measures.fourier import Matern
 from sklearn_rkbs.measures.kernels import Kernel
 

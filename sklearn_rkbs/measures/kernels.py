@@ -22,7 +22,7 @@ from sklearn_rkbs._backend.arrays import (
     take,
     to_host,
 )
-from sklearn_rkbs._backend.user_code import OneAtATime
+from sklearn_rkbs._backend.threads import OneAtATime
 from sklearn_rkbs._linalg.compiled import add_signed_sums
 from sklearn_rkbs._linalg.elementwise import (
     city_block_distances,

@@ -106,9 +106,9 @@ class Landmarks(FeatureMeasure):
         return Landmarks(kernels, [self.points[k] for k in components], None, self.warp)
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
-        return NystroemFeatures.of(X, self.sections(X), self.triangles())
+        return NystroemFeatures.of(X, self.kernel_columns(X), self.triangles())
 
-    def sections(self, X: Array) -> LandmarkColumns:
+    def kernel_columns(self, X: Array) -> LandmarkColumns:
         """Return the kernel sections at the landmarks, for rows that are like X."""
         # Blocks of rows are embedded on several threads.
         warp = None if self.warp is None else as_input_map(self.warp)

@@ -170,7 +170,7 @@ class LandmarkExpansion(_SectionExpansion):
         return cls(measure, np.concatenate(parts) if parts else coef)
 
     def _values(self, X: Array) -> Vector:
-        dot = partial(self.measure.sections(X).dot, coefficients=self.coef)
+        dot = partial(self.measure.kernel_columns(X).dot, coefficients=self.coef)
         return map_rows(X, dot, embedding_step(X))
 
     def _runs(self) -> Iterator[_Run]:
