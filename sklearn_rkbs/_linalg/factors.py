@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, lapack
 
 from sklearn_rkbs._backend.arrays import (
+    TINY,
     Array,
     Vector,
     like,
@@ -20,6 +21,10 @@ from sklearn_rkbs._backend.threads import one_blas_thread, spans
 # Ctrl-C can interrupt those, too.
 _AT_ONCE = 1200
 _PANEL = 256
+# A device inverts diagonal blocks of this size, and multiplies by the rest.
+_DEVICE_PANEL = 1024
+# Each failed factorisation is costly, so the ridge rises in long strides.
+_RIDGE_GROWTH = 30
 
 
 class Cholesky:
@@ -31,12 +36,12 @@ class Cholesky:
 
     def __init__(self, matrix: Array, ridge: Vector | float) -> None:
         xp = namespace(matrix)
-        diagonal = max(float(xp.mean(xp.linalg.diagonal(matrix))), 1e-300)
+        diagonal = max(float(xp.mean(xp.linalg.diagonal(matrix))), TINY)
         floor = 4 * xp.finfo(matrix.dtype).eps * diagonal
         ceiling = float(xp.finfo(matrix.dtype).max) / 2
         ridge = np.broadcast_to(np.minimum(ridge, ceiling), matrix.shape[:1])
         while (lower := lower_factor(matrix, np.maximum(ridge, floor))) is None:
-            floor = 30 * max(floor, ridge.min())
+            floor = _RIDGE_GROWTH * max(floor, ridge.min())
             # A large enough ridge mends any finite matrix.
             if not floor < ceiling:
                 raise ValueError("The kernel matrix overflows. Scale the inputs.")
@@ -44,12 +49,12 @@ class Cholesky:
         # The array API has no triangular solve: substitute by blocks instead.
         self._pivots = [
             (span, xp.linalg.inv(lower[span, span]))
-            for span in ([] if on_host(lower) else spans(lower.shape[0], 1024))
+            for span in ([] if on_host(lower) else spans(lower.shape[0], _DEVICE_PANEL))
         ]
 
     def solve(self, values: Vector) -> Vector:
         """Return ``inv(L @ L.T) @ values`` for a vector on the host."""
-        scale = np.abs(values).max(initial=1e-300)  # Keeps float32 in range.
+        scale = np.abs(values).max(initial=TINY)  # Keeps float32 in range.
         x = like(values / scale, self.lower)
         if on_host(x):
             substitute = get_blas_funcs("trsv", (self.lower,))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import (
     Array,
@@ -23,6 +24,7 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
 from sklearn_rkbs._linalg.factors import Cholesky
+from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix
 
@@ -31,12 +33,18 @@ Inverse: TypeAlias = Callable[[Vector], Vector]
 #: An approximate inverse, and the iterations to give it before building a better one.
 Attempt: TypeAlias = tuple[Inverse, int]
 
+#: The iterations that an inverse gets when there is no better one to build.
 LAST_ATTEMPT = 300
+# Those that a factorisation gets. It is exact but for rounding, so they are a guard.
+_EXACT_ATTEMPT = 30
+#: Up to this many rows, a Cholesky factor costs less than iterating would.
 DIRECT_ROWS = 2000
+# The mean of the diagonal only sets scales, so a few rows are enough.
+_DIAGONAL_ROWS = 32
 
 
 @dataclass(frozen=True)
-class DiagonalInverse:
+class DiagonalInverse(GroupwiseInverse):
     """An approximate inverse that scales each entry."""
 
     weights: Vector
@@ -53,6 +61,26 @@ class Gram(ABC):
     single: bool = False
     #: Whether ``block`` is cheap enough for a working-set method.
     suits_working_sets: bool = False
+
+    @property
+    def blockwise(self) -> "BlockGram | None":
+        """The operator as one whose entries can be computed, if it is that."""
+        return None
+
+    @property
+    def factored(self) -> "FeatureGram | None":
+        """The operator as a product of explicit features, if it is that."""
+        return None
+
+    @property
+    def computes_kernels(self) -> bool:
+        """Whether each product evaluates kernels anew."""
+        return False
+
+    @property
+    def entry_cost(self) -> int:
+        """The inputs that the host reads to evaluate an entry; 0 if it does not."""
+        return 0
 
     @abstractmethod
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
@@ -71,6 +99,10 @@ class Gram(ABC):
         """Yield ever better and dearer inverses of ``H + diag(ridge)``."""
         yield DiagonalInverse(1 / (ridge + self.mean_diagonal)), LAST_ATTEMPT
 
+    def rotated(self, rotation: sparse.csr_array) -> "Gram":
+        """Return ``rotation @ H @ rotation.T``."""
+        raise NotImplementedError
+
 
 @dataclass
 class ZeroGram(Gram):
@@ -85,6 +117,9 @@ class ZeroGram(Gram):
     def restrict(self, rows: Indices | None) -> Gram:
         return self if rows is None else ZeroGram(len(rows))
 
+    def rotated(self, rotation: sparse.csr_array) -> Gram:
+        return self
+
 
 class BlockGram(Gram):
     """An operator whose entries can be computed."""
@@ -93,9 +128,20 @@ class BlockGram(Gram):
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
         """Return ``H[rows][:, columns]`` where the data is. Do not write to it."""
 
+    @property
+    def blockwise(self) -> "BlockGram":
+        return self
+
+    def rotated(self, rotation: sparse.csr_array) -> Gram:
+        return _RotatedGram(self._written_out, rotation)
+
+    @cached_property
+    def _written_out(self) -> "DenseGram":
+        return DenseGram(self.block(None, None))
+
     @cached_property
     def mean_diagonal(self) -> float:
-        rows = _spread(self.size, 32)
+        rows = _evenly_spaced(self.size, _DIAGONAL_ROWS)
         return float(np.trace(to_host(self.block(rows, rows)))) / len(rows)
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
@@ -108,14 +154,14 @@ class BlockGram(Gram):
             if not factorable:
                 yield self._nystroem(ridge, min(4 * rank, most)), LAST_ATTEMPT
         if factorable:
-            yield Cholesky(self.block(None, None), ridge).solve, 30
+            yield Cholesky(self.block(None, None), ridge).solve, _EXACT_ATTEMPT
 
     def _cost_of_factor(self) -> int:
         """Return about how many products cost as much as a Cholesky factor."""
         return self.size // 100
 
     def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
-        rows = _spread(self.size, rank)
+        rows = _evenly_spaced(self.size, rank)
         columns = with_precision(self.block(None, rows), False)
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
         factor = Cholesky(take(columns, rows), rank * rounding / 30)
@@ -128,8 +174,8 @@ class BlockGram(Gram):
         return FeatureGram(RowMatrix(features, rank)).woodbury(ridge)
 
 
-def _spread(size: int, count: int) -> Indices:
-    """Return evenly spread row numbers."""
+def _evenly_spaced(size: int, count: int) -> Indices:
+    """Return evenly spaced row numbers."""
     count = min(count, size)
     return (2 * np.arange(count) + 1) * size // (2 * count)
 
@@ -153,6 +199,29 @@ class DenseGram(BlockGram):
 
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
         return take(take(self.matrix, rows), columns, axis=1)
+
+
+@dataclass
+class _RotatedGram(Gram):
+    """The matrix ``rotation @ matrix @ rotation.T``."""
+
+    gram: DenseGram
+    rotation: sparse.csr_array
+
+    def __post_init__(self) -> None:
+        self.size = self.gram.size
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        rotation = self.rotation if columns is None else self.rotation[columns]
+        return self.rotation @ self.gram.multiply(values @ rotation)
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        rotation = self.rotation if rows is None else self.rotation[rows]
+        return DenseGram(rotation @ (rotation @ self.gram.matrix).T)
+
+    @property
+    def mean_diagonal(self) -> float:
+        return self.gram.mean_diagonal
 
 
 def _worth_gathering(
@@ -179,6 +248,14 @@ class KernelGram(BlockGram):
     def __post_init__(self) -> None:
         rows = self.bands[0][2]
         self.size, self.single = rows.shape[0], is_single(rows)
+
+    @property
+    def computes_kernels(self) -> bool:
+        return True
+
+    @property
+    def entry_cost(self) -> int:
+        return sum(Z.shape[1] for *_, Z in self.bands if on_host(Z))
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         out = np.zeros(self.size)
@@ -265,6 +342,10 @@ class FeatureGram(BlockGram):
             self.size <= TALL_RATIO * self.features.width
         )
 
+    @property
+    def factored(self) -> "FeatureGram":
+        return self
+
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         return self._expand(self._reduce(values, columns))
 
@@ -280,7 +361,7 @@ class FeatureGram(BlockGram):
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         if self._tall and self.features.width**2 * 8 <= STORED_BYTES:
-            yield self.woodbury(ridge), 30
+            yield self.woodbury(ridge), _EXACT_ATTEMPT
         else:
             yield from super().inverses(ridge)
 

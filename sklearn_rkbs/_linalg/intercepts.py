@@ -1,12 +1,17 @@
-"""A design matrix with an intercept for each group of rows."""
+"""The unpenalised terms: a matrix, or an intercept for each group of rows."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
+
+# An imbalance of this share of its terms is the rounding of their sum.
+_BALANCED = 1e-14
+# A dual vector that must shrink by more than this to balance is mere noise.
+_MOST_SHRINKAGE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,46 @@ class Intercepts:
         """Return a with each group's heavier sign shrunk, so that it sums to 0."""
         up, down = np.maximum(a, 0), np.maximum(-a, 0)
         rise, fall = up @ self, down @ self
-        if (np.abs(rise - fall) <= 1e-14 * (rise + fall)).all():
+        if (np.abs(rise - fall) <= _BALANCED * (rise + fall)).all():
             return a
         least = np.minimum(rise, fall)
         return up * (self @ ratio(least, rise)) - down * (self @ ratio(least, fall))
+
+
+#: The unpenalised terms, of shape (n, k). A column of ones is an intercept.
+Design: TypeAlias = Vector | Intercepts
+
+
+def is_separable(design: Design) -> TypeGuard[Intercepts]:
+    """Tell whether each row has one offset, so that each can be found on its own."""
+    return isinstance(design, Intercepts)
+
+
+def as_matrix(design: Design) -> Vector:
+    """Return the design written out."""
+    return design.dense() if isinstance(design, Intercepts) else design
+
+
+def least_squares(design: Design, targets: Vector, weights: Vector) -> Vector:
+    """Return the offsets of the weighted least-squares fit."""
+    if isinstance(design, Intercepts):
+        return design.means(targets, weights)
+    weighted = design.T * weights
+    return np.linalg.lstsq(weighted @ design, weighted @ targets)[0]
+
+
+def balanced(design: Design, a: Vector) -> Vector:
+    """Return a with entries shrunk toward 0, so that ``a @ design`` is 0."""
+    if isinstance(design, Intercepts):
+        return design.balanced(a)
+    sizes, imbalance = np.abs(a), a @ design
+    if (np.abs(imbalance) <= _BALANCED * (sizes @ np.abs(design))).all():
+        return a
+    shift = np.linalg.lstsq((design.T * sizes) @ design, imbalance)[0]
+    factors = 1 - np.sign(a) * (design @ shift)
+    if factors.min() < 0 or factors[sizes > 0].max() < _MOST_SHRINKAGE:
+        return np.zeros_like(a)
+    return a * (factors / factors[sizes > 0].max())
 
 
 class GroupwiseInverse(ABC):

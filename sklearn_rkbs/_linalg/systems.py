@@ -5,9 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DiagonalInverse, Gram, Inverse
-from sklearn_rkbs._linalg.intercepts import GroupwiseInverse, Intercepts, ratio
+from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, Gram, Inverse
+from sklearn_rkbs._linalg.intercepts import (
+    Design,
+    GroupwiseInverse,
+    as_matrix,
+    is_separable,
+    ratio,
+)
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
 _WORTH_KEEPING = 300
@@ -23,7 +29,7 @@ class SaddleSystem:
     gram: Gram
     rows: Indices | None
     ridge: Vector
-    design: Vector | Intercepts
+    design: Design
     right: Vector
     balance: Vector
 
@@ -52,6 +58,7 @@ class SystemSolver:
         self._gram, self._rows, self._ridge = system.gram, system.rows, system.ridge
 
         iterate = _Iterate(system, self._part, rtol)
+        # About as many iterations as a new factor would cost.
         budget = 4 + min(len(system.ridge), 3000) // 70
         if self._inverse is None or not iterate.improve(self._inverse, budget):
             self._inverse = None  # Free the old inverse before building the next.
@@ -74,23 +81,22 @@ def _listed(rows: Indices | None) -> Indices:
 
 
 def _elimination(
-    design: Vector | Intercepts, inverse: Inverse
+    design: Design, inverse: Inverse
 ) -> Callable[[Vector], tuple[Vector, Vector]]:
     """Return the map from an imbalance to the changes of b and x that remove it.
 
     An offset whose column is empty on these rows stays where it is.
     """
-    separate = isinstance(inverse, DiagonalInverse | GroupwiseInverse)
-    if isinstance(design, Intercepts) and separate:
+    if is_separable(design) and isinstance(inverse, GroupwiseInverse):
         shares = inverse(np.ones(len(design)))
         totals = shares @ design
         return lambda excess: (b := ratio(excess, totals), shares * (design @ b))
-    matrix = design.dense() if isinstance(design, Intercepts) else design
-    spread = np.array([inverse(column) for column in matrix.T]).reshape(matrix.T.shape)
-    schur = spread @ matrix
-    schur.flat[:: len(schur) + 1] += 1e-14 * np.abs(schur.trace()) + 1e-300
+    matrix = as_matrix(design)
+    solved = np.array([inverse(column) for column in matrix.T]).reshape(matrix.T.shape)
+    schur = solved @ matrix
+    schur.flat[:: len(schur) + 1] += 1e-14 * np.abs(schur.trace()) + TINY
     schur = np.linalg.inv(schur) * matrix.any(axis=0)
-    return lambda excess: (b := schur @ excess, b @ spread)
+    return lambda excess: (b := schur @ excess, b @ solved)
 
 
 class _Iterate:

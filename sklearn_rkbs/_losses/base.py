@@ -47,6 +47,17 @@ class Loss(ABC):
         return None
 
     @property
+    def has_bounds(self) -> bool:
+        """Whether it is a box loss whose dual variables can rest at a bound."""
+        return self.box is not None and not self.quadratic
+
+    @property
+    def has_margin(self) -> bool:
+        """Whether the loss is 0 on a half-line or in a tube about each target."""
+        box = self.box
+        return box is not None and bool(box.epsilon or (box.upper == 0).any())
+
+    @property
     def diagonal(self) -> bool:
         """Whether the curvature is diagonal, so that ``axes`` gives None."""
         return True

@@ -1,12 +1,15 @@
 """The components of a measure at n observations: products with each kernel K_k."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import (
+    TINY,
     Array,
     Indices,
     Vector,
@@ -21,25 +24,50 @@ from sklearn_rkbs._linalg.factors import lower_factor
 from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram, KernelGram
 from sklearn_rkbs._linalg.pairwise import Pairwise
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._norms.weighting import Bend
+from sklearn_rkbs._norms.weighting import HessianTerms
 from sklearn_rkbs.exceptions import IndefiniteKernelError
-from sklearn_rkbs.measures.kernels import Kernel
 
 # Below this many entries float32 saves too little to be worth a second step.
 _SINGLE_FEATURES = 2**17
+# More entries than this are recomputed, unless a row has more inputs than that.
 _STORED_FEATURES, _CHEAP_INPUTS = 2**23, 64
 # Band matrices are kept while all of them together have at most this many entries.
 _STACKED_ENTRIES = 2**21
+# With more rows, solves read too few entries for the whole matrices to pay.
+_STACKED_ROWS = 512
+# Definiteness is checked on so many rows, whose factor costs little beside a fit.
+_CHECKED_ROWS = 1500
+# A component with this share of the largest eta adds only rounding to the Hessian.
+_NEGLIGIBLE_ETA = 1e-14
+
+
+class BandKernel(Pairwise, Protocol):
+    """The kernel of a band."""
+
+    @property
+    def definite(self) -> bool:
+        """Whether it is positive semidefinite by construction."""
+
+    @property
+    def tolerates_single(self) -> bool:
+        """Whether its rows may be rounded to float32."""
 
 
 class Components(ABC):
     """Positive semidefinite n-by-n matrices K_k, one for each component."""
 
     size: int
+    #: As ``Space.computes_kernels``.
+    computes_kernels = False
 
     @property
     def lengths(self) -> Vector | None:
         """As ``Space.lengths``."""
+        return None
+
+    @property
+    def explicit(self) -> "FeatureComponents | None":
+        """The components as groups of explicit features, if they are that."""
         return None
 
     @abstractmethod
@@ -56,9 +84,9 @@ class Components(ABC):
 
     @abstractmethod
     def curvature(
-        self, lifted: Vector, eta: Vector, bend: Bend | None, single: bool
+        self, lifted: Vector, eta: Vector, terms: HessianTerms | None, single: bool
     ) -> Gram:
-        """Return sum_k eta_k K_k plus the rank-one terms of ``bend``."""
+        """Return sum_k eta_k K_k plus the rank-one summands of ``terms``."""
 
     @abstractmethod
     def restrict(self, rows: Indices | None) -> "Components":
@@ -66,27 +94,28 @@ class Components(ABC):
 
 
 def _significant(eta: Vector) -> Indices:
-    return np.flatnonzero(eta > 1e-14 * min(eta.max(), 1.0))
+    return np.flatnonzero(eta > _NEGLIGIBLE_ETA * min(eta.max(), 1.0))
 
 
 @dataclass
 class BandComponents(Components):
     """Whole kernels, each with the rows as it reads them."""
 
-    bands: list[tuple[Kernel, Array]]
+    bands: Sequence[tuple[BandKernel, Array]]
+    computes_kernels = True
 
     def __post_init__(self) -> None:
         self.size = self.bands[0][1].shape[0]
 
     def check_definite(self) -> None:
         """Raise if a kernel that we cannot vouch for is found not to be one."""
-        rows = np.arange(0, self.size, -(-self.size // 1500))
+        rows = np.arange(0, self.size, -(-self.size // _CHECKED_ROWS))
         for kernel, Z in self.bands:
             if kernel.definite:
                 continue
             matrix = to_host(kernel.block(take(Z, rows), take(Z, rows)))
             # Wide enough for a matrix that was computed in float32.
-            noise = 1e-6 * np.abs(matrix).max() + 1e-300
+            noise = 1e-6 * np.abs(matrix).max() + TINY
             ridge = np.full(len(rows), noise * len(rows) ** 0.5)
             asymmetric = np.abs(matrix - matrix.T).max() > 10 * noise
             if asymmetric or lower_factor(matrix, ridge) is None:
@@ -104,9 +133,8 @@ class BandComponents(Components):
                 for kernel, Z in self.bands
             ]
         )
-        for k in np.flatnonzero(
-            lifted @ a < 0
-        ):  # Rows that ``check_definite`` skipped.
+        # Catch the rows that ``check_definite`` skipped.
+        for k in np.flatnonzero(lifted @ a < 0).tolist():
             kernel, Z = self.bands[k]
             row = take(Z, support[:8])
             noise = 1e-4 * np.abs(to_host(kernel.block(row, row))).max() * (a @ a)
@@ -121,29 +149,29 @@ class BandComponents(Components):
         return eta @ lifted
 
     def curvature(
-        self, lifted: Vector, eta: Vector, bend: Bend | None, single: bool
+        self, lifted: Vector, eta: Vector, terms: HessianTerms | None, single: bool
     ) -> Gram:
         low_rank, signs = np.zeros((self.size, 0)), np.zeros(0)
-        if bend is not None:
-            kept = np.flatnonzero(bend.each)
-            each, mixture = bend.each[kept], bend.mixture[kept]
+        if terms is not None:
+            kept = np.flatnonzero(terms.each)
+            each, mixture = terms.each[kept], terms.mixture[kept]
             # The last term only centres the others. Subtracting it from their sum would
             # cancel most digits near p = 1, and leave an indefinite matrix.
-            mean = -bend.overall * (mixture @ lifted[kept])
+            mean = -terms.overall * (mixture @ lifted[kept])
             centred = lifted[kept] - np.outer(mixture / each, mean)
             low_rank, signs = centred.T * np.sqrt(np.abs(each)), np.sign(each)
         if self._stack is not None:
             matrix = (
                 np.tensordot(eta, self._stack, 1) if len(eta) > 1 else self._stack[0]
             )
-            if bend is not None:
+            if terms is not None:
                 matrix += (low_rank * signs) @ low_rank.T
             return DenseGram(matrix)
         bands = self._halved if single else self.bands
-        terms: list[tuple[float, Pairwise, Array]] = [
+        summands: list[tuple[float, Pairwise, Array]] = [
             (float(eta[k]), bands[k][0], bands[k][1]) for k in _significant(eta)
         ]
-        return KernelGram(terms, low_rank, signs)
+        return KernelGram(summands, low_rank, signs)
 
     def restrict(self, rows: Indices | None) -> Components:
         if rows is None:
@@ -153,13 +181,16 @@ class BandComponents(Components):
     @cached_property
     def _stack(self) -> Vector | None:
         """Every band's matrix, on a small problem."""
-        small = self.size <= 512 and len(self.bands) * self.size**2 <= _STACKED_ENTRIES
+        small = (
+            self.size <= _STACKED_ROWS
+            and len(self.bands) * self.size**2 <= _STACKED_ENTRIES
+        )
         if not small:
             return None
         return np.array([to_host(kernel.block(Z, Z)) for kernel, Z in self.bands])
 
     @cached_property
-    def _halved(self) -> list[tuple[Kernel, Array]]:
+    def _halved(self) -> Sequence[tuple[BandKernel, Array]]:
         if not all(kernel.tolerates_single for kernel, _ in self.bands):
             return self.bands
         return [(kernel, with_precision(Z, True)) for kernel, Z in self.bands]
@@ -180,6 +211,10 @@ class FeatureComponents(Components):
         large = self.size * features.width > _STORED_FEATURES
         if features.tall or not large or features.source.shape[1] > _CHEAP_INPUTS:
             self.store()
+
+    @property
+    def explicit(self) -> "FeatureComponents":
+        return self
 
     def store(self) -> RowMatrix:
         """Keep the features in float64 from now on, if they fit, and return them."""
@@ -213,8 +248,8 @@ class FeatureComponents(Components):
         return self.features.dot(eta[self.groups] * lifted)
 
     def curvature(
-        self, lifted: Vector, eta: Vector, bend: Bend | None, single: bool
-    ) -> Gram:
+        self, lifted: Vector, eta: Vector, terms: HessianTerms | None, single: bool
+    ) -> FeatureGram:
         groups, kept, columns = self.groups, _significant(eta), None
         if (lengths := self.lengths) is not None:
             # On a long column, a tiny weight still matters.
@@ -225,10 +260,12 @@ class FeatureComponents(Components):
             columns = np.flatnonzero(np.isin(groups, kept))
             features, lifted = features.select(columns), lifted[columns]
             groups, eta = np.searchsorted(kept, groups[columns]), eta[kept]
-            bend = bend and Bend(bend.each[kept], bend.overall, bend.mixture[kept])
+            terms = terms and HessianTerms(
+                terms.each[kept], terms.overall, terms.mixture[kept]
+            )
         if single and features.size * features.width > _SINGLE_FEATURES:
             features = features.halved
-        return FeatureGram(features, _GroupMetric(groups, lifted, eta, bend), columns)
+        return FeatureGram(features, _GroupMetric(groups, lifted, eta, terms), columns)
 
     def restrict(self, rows: Indices | None) -> Components:
         if rows is None:
@@ -249,26 +286,26 @@ class _GroupMetric:
     """
 
     def __init__(
-        self, groups: Indices, lifted: Vector, eta: Vector, bend: Bend | None
+        self, groups: Indices, lifted: Vector, eta: Vector, terms: HessianTerms | None
     ) -> None:
         self.groups, self.across = groups, np.sqrt(eta)[groups]
         self.stretch: Vector | None = None
         self.shrink, self.axis = 0.0, np.zeros_like(lifted)
-        if bend is None:
+        if terms is None:
             return
         squares = np.bincount(groups, lifted * lifted)
-        along = np.sqrt(np.maximum(eta + bend.each * squares, 1e-300))[groups]
+        along = np.sqrt(np.maximum(eta + terms.each * squares, TINY))[groups]
         if len(groups) == len(eta):
             self.across = along
         else:
-            self.unit = lifted / np.sqrt(np.maximum(squares, 1e-300))[groups]
+            self.unit = lifted / np.sqrt(np.maximum(squares, TINY))[groups]
             self.stretch = (along - self.across) * self.unit
             self.tiled = _is_tiled(groups)
-        self.axis = bend.mixture[groups] * lifted / along
+        self.axis = terms.mixture[groups] * lifted / along
         length = float(self.axis @ self.axis)
         if length > 0:
             self.axis /= length**0.5
-            self.shrink = 1 - max(1 + float(bend.overall) * length, 0.0) ** 0.5
+            self.shrink = 1 - max(1 + float(terms.overall) * length, 0.0) ** 0.5
 
     def root(self, rows: Array) -> Array:
         return self._deflate(self._scale(rows))

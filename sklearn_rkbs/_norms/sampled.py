@@ -4,19 +4,28 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.gram import DenseGram, Gram
 from sklearn_rkbs._norms.components import Components, FeatureComponents
-from sklearn_rkbs._norms.maximum import Multipliers
 from sklearn_rkbs._norms.weighting import (
     Fixed,
     Frozen,
+    HessianTerms,
+    Multipliers,
     PowerMean,
     Weighting,
     power_mean,
 )
 from sklearn_rkbs._solver import Element, Groups, Space
+
+# A Hessian is rebuilt after this many steps, or once this share of eta has moved.
+_MOST_USES = 8
+_MOST_DRIFT = 0.3
+# Outside these exponents the Hessian changes too fast to be worth keeping.
+_EXPONENTS = (1.15, 4.0)
+# With more rows, writing the Hessian out costs more than it saves.
+_MOST_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,18 @@ class SampledSpace(Space):
     @property
     def lengths(self) -> Vector | None:
         return self.components.lengths
+
+    @property
+    def computes_kernels(self) -> bool:
+        return self.components.computes_kernels
+
+    def reusing_curvature(self) -> "SampledSpace":
+        explicit = self.components.explicit
+        if self.hilbert or not (explicit and _EXPONENTS[0] <= self.p <= _EXPONENTS[1]):
+            return self
+        # With far more features than rows, building the matrix is most of a step.
+        wide = explicit.size <= min(explicit.features.width / 2, _MOST_ROWS)
+        return replace(self, components=_ReusedCurvature(explicit)) if wide else self
 
     def lift(self, a: Vector) -> Vector:
         return self.components.lift(a)
@@ -98,14 +119,14 @@ class SampledElement(Element):
 
     @property
     def model_values(self) -> Vector:
-        aim = self.space.weighting.aim(self.squares, self.eta)
-        if aim is self.eta:
+        model_eta = self.space.weighting.model_eta(self.squares, self.eta)
+        if model_eta is self.eta:
             return self.values
-        return self.space.components.values(self.lifted, aim)
+        return self.space.components.values(self.lifted, model_eta)
 
     @property
     def model_coefficients(self) -> Vector:
-        return self.space.weighting.aim(self.squares, self.eta) * self.lifted
+        return self.space.weighting.model_eta(self.squares, self.eta) * self.lifted
 
     def lift_of(self, coefficients: Vector) -> Vector | None:
         weighting = self.space.weighting
@@ -124,11 +145,11 @@ class SampledElement(Element):
         t, weighting = space.weighting.advance(self.squares, linear, quadratic)
         return t, replace(space, weighting=weighting)
 
-    def rounded(self, boldness: float, stiffness: Vector | float) -> Space | None:
+    def rounded(self, threshold: float, stiffness: Vector | float) -> Space | None:
         weighting = self.space.weighting
         if not isinstance(weighting, Multipliers):
             return None
-        rounded = weighting.rounded(self.squares, boldness, stiffness)
+        rounded = weighting.rounded(self.squares, threshold, stiffness)
         return replace(self.space, weighting=rounded)
 
     def frozen(self) -> Space | None:
@@ -137,13 +158,17 @@ class SampledElement(Element):
             return replace(self.space, weighting=Frozen(self.eta, weighting))
         return self.rounded(0.0, 0.0)
 
-    def groups(self) -> Groups | None:
+    @property
+    def has_groups(self) -> bool:
+        explicit = self.space.components.explicit
+        return isinstance(self.space.weighting, Multipliers) and bool(
+            explicit and explicit.tiled
+        )
+
+    def groups(self) -> Groups:
         space, count = self.space, len(self.eta)
-        components = space.components
-        if not isinstance(space.weighting, Multipliers):
-            return None
-        if not (isinstance(components, FeatureComponents) and components.tiled):
-            return None
+        components = space.components.explicit
+        assert components is not None
         return Groups(
             components.store(),
             self.eta * self.lifted.reshape(-1, count),
@@ -155,9 +180,9 @@ class SampledElement(Element):
         # A Hilbert space has one Hessian, and its identity lets factors be reused.
         grams = space._grams if space.hilbert else {}
         if single not in grams:
-            bend = space.weighting.bend(self.squares, self.eta)
+            terms = space.weighting.hessian_terms(self.squares, self.eta)
             grams[single] = space.components.curvature(
-                self.lifted, self.eta, bend, single
+                self.lifted, self.eta, terms, single
             )
         return grams[single]
 
@@ -168,3 +193,43 @@ class SampledElement(Element):
     def loosened(self) -> Space:
         weighting = self.space.weighting.loosened(self.squares, self.eta)
         return replace(self.space, weighting=weighting)
+
+
+class _ReusedCurvature(Components):
+    """One Hessian for several Newton steps, along a path of nearby solutions.
+
+    Every step starts from exact values and searches its line, so an old Hessian costs
+    a few more cheap steps and no accuracy.
+    """
+
+    def __init__(self, components: FeatureComponents) -> None:
+        self.components, self.size = components, components.size
+        self.gram: Gram | None = None
+        self.eta, self.uses = np.zeros(0), 0
+
+    def lift(self, a: Vector) -> Vector:
+        return self.components.lift(a)
+
+    def squares(self, a: Vector, lifted: Vector) -> Vector:
+        return self.components.squares(a, lifted)
+
+    def values(self, lifted: Vector, eta: Vector) -> Vector:
+        return self.components.values(lifted, eta)
+
+    def restrict(self, rows: Indices | None) -> Components:
+        return self.components.restrict(rows)
+
+    def curvature(
+        self, lifted: Vector, eta: Vector, terms: HessianTerms | None, single: bool
+    ) -> Gram:
+        if not single:  # The solver asks for float64 once rough steps stop helping.
+            return self.components.curvature(lifted, eta, terms, single)
+        if self.gram is None or self._is_stale(eta):
+            gram = self.components.curvature(lifted, eta, terms, single)
+            self.gram, self.eta, self.uses = DenseGram(gram.block(None, None)), eta, 0
+        self.uses += 1
+        return self.gram
+
+    def _is_stale(self, eta: Vector) -> bool:
+        drift = np.abs(eta - self.eta).sum() / eta.sum()
+        return bool(self.uses >= _MOST_USES or drift > _MOST_DRIFT)

@@ -10,6 +10,16 @@ from sklearn_rkbs._backend.arrays import Vector
 
 # From a cold start, Newton's method is quick up to about this q.
 _EASY_EXPONENT = 12.0
+# Each stage of the continuation multiplies q by this, or divides the padding by that.
+_EXPONENT_GROWTH, _PADDING_DECAY = 3, 30
+# Above this p, eta is so steep at r_k = 0 that the padding must start large.
+_STEEP_P, _LARGE_PADDING, _SMALL_PADDING = 8, 1e-4, 1e-14
+# A padding below this changes no digit of the norm that the gap could show.
+_LEAST_PADDING = 1e-24
+# An interior-point step stops short of the boundary, where the barrier is infinite.
+_FRACTION_TO_BOUNDARY = 0.95
+# So few components add little to a step, and save the steps that would find them.
+_LEAST_JOINING = 64
 
 
 def power_mean(sizes: Vector, weights: Vector, exponent: float) -> float:
@@ -20,7 +30,7 @@ def power_mean(sizes: Vector, weights: Vector, exponent: float) -> float:
     return largest * float(weights @ (sizes / largest) ** exponent) ** (1 / exponent)
 
 
-class Bend(NamedTuple):
+class HessianTerms(NamedTuple):
     """The Hessian, less sum_k eta_k K_k, in terms of u_k = K_k a.
 
     It is sum_k each_k u_k u_k' + overall v v', with v = sum_k mixture_k u_k. As N is
@@ -39,11 +49,11 @@ class Weighting(ABC):
     def weigh(self, squares: Vector) -> tuple[float, Vector]:
         """Return the energy and eta, twice its gradient."""
 
-    def bend(self, squares: Vector, eta: Vector) -> Bend | None:
+    def hessian_terms(self, squares: Vector, eta: Vector) -> HessianTerms | None:
         """Return the second derivative, or None where it is 0."""
         return None
 
-    def aim(self, squares: Vector, eta: Vector) -> Vector:
+    def model_eta(self, squares: Vector, eta: Vector) -> Vector:
         """Return the eta that a Newton step starts from."""
         return eta
 
@@ -98,7 +108,9 @@ class PowerMean(Weighting):
         """Return the first stand-in for L^p. A warm start skips the continuation."""
         q = p / (p - 1)
         if p > 2:
-            return cls(weights, q, q, 1e-4 if p > 8 else 1e-14)
+            return cls(
+                weights, q, q, _LARGE_PADDING if p > _STEEP_P else _SMALL_PADDING
+            )
         return cls(weights, q if warm else min(q, _EASY_EXPONENT), q)
 
     def weigh(self, squares: Vector) -> tuple[float, Vector]:
@@ -109,24 +121,26 @@ class PowerMean(Weighting):
         eta = self.weights * (sizes / norm) ** (self.q - 2)
         return norm**2 / 2, eta + self.padding * eta.sum() * self._shares
 
-    def bend(self, squares: Vector, eta: Vector) -> Bend | None:
+    def hessian_terms(self, squares: Vector, eta: Vector) -> HessianTerms | None:
         if not squares.any():
             return None
         padded = np.maximum(self._padded(squares), 1e-30 * squares.max())
         eta = eta - self.padding * eta.sum() / (1 + self.padding) * self._shares
         excess = self.q - 2
         mixture = eta / np.sqrt(eta @ padded)
-        return Bend(excess * eta / padded, -excess, mixture)
+        return HessianTerms(excess * eta / padded, -excess, mixture)
 
     def sharpened(self, squares: Vector, eta: Vector) -> Weighting | None:
         if self.q < self.final_q:
-            return replace(self, q=min(3 * self.q, self.final_q))
-        return (
-            replace(self, padding=self.padding / 30) if self.padding > 1e-24 else None
-        )
+            return replace(self, q=min(_EXPONENT_GROWTH * self.q, self.final_q))
+        if self.padding > _LEAST_PADDING:
+            return replace(self, padding=self.padding / _PADDING_DECAY)
+        return None
 
     def loosened(self, squares: Vector, eta: Vector) -> Weighting:
-        return replace(self, q=max(self.q / 9, min(self.q, _EASY_EXPONENT)))
+        return replace(
+            self, q=max(self.q / _EXPONENT_GROWTH**2, min(self.q, _EASY_EXPONENT))
+        )
 
     @property
     def _shares(self) -> Vector:
@@ -134,3 +148,133 @@ class PowerMean(Weighting):
 
     def _padded(self, squares: Vector) -> Vector:
         return squares + self.padding * (self._shares @ squares)
+
+
+@dataclass(frozen=True)
+class Multipliers(Weighting):
+    """A guess at eta for p = 1. One Hilbert-space solve shows how good it is.
+
+    N is then the largest r_k, and eta is not a function of the dual vector. It is the
+    multiplier of the constraints r_k^2 <= level, so a primal-dual interior-point
+    method carries it from step to step. Rounding it gives exact zeros.
+    """
+
+    eta: Vector
+
+    def weigh(self, squares: Vector) -> tuple[float, Vector]:
+        return float(self.eta @ squares) / 2, self.eta
+
+    def loosened(self, squares: Vector, eta: Vector) -> Weighting:
+        return Multipliers(eta)
+
+    def rounded(
+        self, squares: Vector, threshold: float, stiffness: Vector | float
+    ) -> "Multipliers":
+        """Return eta without the entries that are small beside their slack."""
+        slack = 1 - squares / (squares.max() or 1.0)
+        small = self.eta < threshold * slack * self.eta.max()
+        # A long column needs only a tiny eta. Without it, r_k would rise by this much.
+        rise = stiffness * self.eta * np.sqrt(squares)
+        eta = np.where(small & (rise <= 10 * squares.max() ** 0.5), 0.0, self.eta)
+        return Multipliers(eta / eta.sum())
+
+    def advance(
+        self, squares: Vector, linear: Vector, quadratic: Vector
+    ) -> tuple[float, Weighting]:
+        """Return a step length t, and the state after it.
+
+        The step turns the squares into ``squares + t linear + t^2 quadratic``.
+        """
+        squares = np.maximum(squares + linear + quadratic, 0)
+        if not squares.any():
+            return 1.0, self
+        gap = max(squares.max() - self.eta @ squares, 1e-12 * squares.max())
+        level = squares.max() + 0.3 * gap
+        slack = level - squares
+        eta = np.maximum(self.eta, 0.1 * gap / np.count_nonzero(self.eta) / slack)
+        eta = eta * self._working_set(slack)
+        return 1.0, _Interior.around(eta / eta.sum(), slack, level, 0.3, may_drop=True)
+
+    def _working_set(self, slack: Vector) -> Vector:
+        """Mark the components in use and the tightest others; all, if that is many."""
+        chosen = (self.eta > 0) & (not self.eta.all())
+        count = int(chosen.sum())
+        more = max(count // 2, _LEAST_JOINING)
+        if len(slack) <= 2 * (count + more):
+            return np.ones_like(chosen)
+        return chosen | _least_outside(slack, chosen, more)
+
+
+def _least_outside(scores: Vector, inside: Vector, count: int) -> Vector:
+    """Mark the entries of least score among those that are not inside."""
+    marked = np.zeros_like(inside)
+    marked[np.argsort(np.where(inside, np.inf, scores))[:count]] = True
+    return marked & ~inside
+
+
+@dataclass(frozen=True)
+class _Interior(Multipliers):
+    """Steps on a working set, the components with eta_k > 0, which makes them cheap.
+
+    Those that are clearly slack leave it. If a step runs into one outside, the set
+    doubles, and from then on only grows.
+    """
+
+    #: Tends to level - r_k^2.
+    slack: Vector
+    level: float
+    #: What the next step aims each eta_k slack_k at.
+    barrier: float
+    may_drop: bool
+
+    @classmethod
+    def around(
+        cls, eta: Vector, slack: Vector, level: float, centring: float, may_drop: bool
+    ) -> "_Interior":
+        count, gap = np.count_nonzero(eta), float(eta @ slack)
+        if may_drop:
+            far = (slack**2 > 10 * gap * level) & (eta * count * level < 0.1 * slack)
+            eta = np.where(far & (eta < eta.max()), 0.0, eta)
+        return cls(eta / eta.sum(), slack, level, centring * gap / count, may_drop)
+
+    def hessian_terms(self, squares: Vector, eta: Vector) -> HessianTerms:
+        rates = self.eta / self.slack
+        return HessianTerms(2 * rates, -2 / rates.sum(), rates)
+
+    def model_eta(self, squares: Vector, eta: Vector) -> Vector:
+        return self._newton(squares)[0]
+
+    def advance(
+        self, squares: Vector, linear: Vector, quadratic: Vector
+    ) -> tuple[float, Weighting]:
+        kept = self.eta > 0
+        eta, level = self._newton(squares + linear)
+        # For a dropped component this is a chord, which lies below the true slack.
+        slack = level - squares - linear - ~kept * quadratic
+        falls = 1 - slack / self.slack
+        inside = max(falls[kept].max(), (1 - eta[kept] / self.eta[kept]).max())
+        outside = falls[~kept].max(initial=0.0)
+        t = _FRACTION_TO_BOUNDARY / max(inside, outside, _FRACTION_TO_BOUNDARY)
+        eta, slack = (
+            self.eta + t * (eta - self.eta),
+            self.slack + t * (slack - self.slack),
+        )
+        level = self.level + t * (level - self.level)
+        true_slack = level - squares - t * linear - t * t * quadratic
+        slack = np.where(kept, slack, np.maximum(slack, true_slack))
+        blocked = outside > max(inside, _FRACTION_TO_BOUNDARY)
+        if blocked:
+            joining = _least_outside(-falls, kept, max(kept.sum(), _LEAST_JOINING))
+            eta = np.where(joining, eta @ slack / kept.sum() / slack, eta)
+        centring = max((1 - t) ** 2, 0.1)
+        return t, self.around(
+            eta, slack, level, centring, self.may_drop and not blocked
+        )
+
+    def _newton(self, squares: Vector) -> tuple[Vector, float]:
+        """Return eta and the level that solve the linearised conditions."""
+        rates = self.eta / self.slack
+        eta = self.eta + (self.eta > 0) * (self.barrier / self.slack)
+        eta += rates * (squares - self.level)
+        rise = (eta.sum() - 1) / rates.sum()
+        return eta - rates * rise, self.level + rise

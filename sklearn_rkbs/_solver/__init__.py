@@ -1,15 +1,21 @@
 """The iteration and its certificate.
 
-``path.solve`` minimises loss + alpha phi(norm) as a search along the solutions for
-phi(t) = t^2. ``dual`` finds each of those by proximal Newton steps, each a
-Hilbert-space ``subproblem`` that ``working_sets`` and ``newton`` solve. At p = 1,
-``groups`` first tries primal steps on the few components that matter. ``tall`` solves
-a subproblem in feature space, and ``stiff`` gives it unknowns that suit raw inputs.
+``entry.solve`` is the one way in, and ``methods`` has the table of which method serves
+which problem. ``WarmPath`` calls it for a series of strengths.
 """
 
 from sklearn_rkbs._solver.dual import fit_offsets, start_from
 from sklearn_rkbs._solver.entry import Strength, solve
-from sklearn_rkbs._solver.problem import Element, Groups, Options, Problem, Space
+from sklearn_rkbs._solver.interpolation import typical_diagonal
+from sklearn_rkbs._solver.problem import (
+    Element,
+    ExactRows,
+    Groups,
+    Options,
+    Penalty,
+    Problem,
+    Space,
+)
 from sklearn_rkbs._solver.solution import Certificate, Iterate, Solution, warn_if_short
 from sklearn_rkbs._solver.vanishing import steepest_slope
 from sklearn_rkbs._solver.warm_path import WarmPath
@@ -17,9 +23,11 @@ from sklearn_rkbs._solver.warm_path import WarmPath
 __all__ = [
     "Certificate",
     "Element",
+    "ExactRows",
     "Groups",
     "Iterate",
     "Options",
+    "Penalty",
     "Problem",
     "Solution",
     "Space",
@@ -29,5 +37,6 @@ __all__ = [
     "solve",
     "start_from",
     "steepest_slope",
+    "typical_diagonal",
     "warn_if_short",
 ]

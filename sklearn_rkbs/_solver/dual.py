@@ -18,17 +18,36 @@ from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.threads import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._losses import Loss
-from sklearn_rkbs._solver import groups, newton, tall, working_sets
+from sklearn_rkbs._solver import (
+    feature_space,
+    group_newton,
+    methods,
+    newton,
+    working_sets,
+)
+from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import Options, Problem, Space
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
-from sklearn_rkbs._solver.stiff import Frame
-from sklearn_rkbs._solver.subproblem import State, Subproblem
+from sklearn_rkbs._solver.subproblem import ROUNDING, State, Subproblem
 
+#: A solution is still a good start for a strength that is this factor away.
+STRIDE = 30.0
+# With max_iter=-1. A guard: solves end well before, by their gap or their patience.
 _MOST_STEPS = 1000
+# So many steps in a row without progress show that rounding is in the way.
 _PATIENCE = 10
 # A solve also ends once this many steps have not taken a tenth off its gap.
-_LAP = 100
-_MOST_ROUNDINGS = 6
+_REVIEW_STEPS = 100
+# Attempts to round multipliers to exact zeros, each with a threshold this much lower.
+_MOST_ROUNDINGS, _THRESHOLD_DECAY = 6, 0.2
+# The share of the gap that an inexact Newton step may leave: at first, and at least.
+_FIRST_FORCING, _LEAST_FORCING = 0.01, 1e-4
+# A subproblem may use this share of the allowed gap. The rest is for the model's error.
+_SUBPROBLEM_SHARE = 0.4
+# A full step must bring this share of the promised descent (Armijo's condition).
+_SUFFICIENT_DESCENT = 0.3
+# The lengths to try otherwise, down to about 1e-12.
+_BACKTRACKING = 0.6 ** np.arange(1, 55)
 
 
 @dataclass(frozen=True)
@@ -105,35 +124,39 @@ def _first_iterate(problem: Problem, strength: float, start: Iterate | None) -> 
     return _Line(origin, point.a, point.lifted, point.offsets).search(problem.loss)
 
 
-def minimize(
-    problem: Problem,
-    strength: float,
-    options: Options,
-    start: Iterate | None = None,
-    allowed: Callable[[float], float] | None = None,
-) -> Solution:
-    """Minimise ``loss + strength * norm^2``.
+def gap_rule(problem: Problem, options: Options) -> Callable[[float], float]:
+    """Return the map from the objective to the gap that counts as converged."""
+    return options.allowed_gap or partial(problem.allowed_gap, options.tol)
 
-    ``allowed`` maps the objective to the gap to reach, in place of ``options.tol``.
-    """
-    allowed = allowed or partial(problem.allowed_gap, options.tol)
+
+def minimize(
+    problem: Problem, strength: float, options: Options, start: Iterate | None = None
+) -> Solution:
+    """Minimise ``loss + strength * norm^2``."""
+    allowed = gap_rule(problem, options)
     first = _certify(problem, _first_iterate(problem, strength, start))
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
     n_iter, attempts = 0, []
     short: Status = "stalled"
+    used: list[Method] = []
     # Should the primal steps stall, the dual ones do best if they start afresh.
-    for steps in (_primal_steps, _dual_steps):
+    for method in methods.for_steps(problem, first.point.element):
+        primal = method is Method.GROUP_NEWTON
         attempts.append(records := _Records(first, allowed))
-        for _ in islice(steps(problem, records), most_steps - n_iter):
+        steps = (_primal_steps if primal else _dual_steps)(problem, records)
+        for inner in islice(steps, most_steps - n_iter):
             n_iter += 1
-            state = records.best.objective, records.gap, "dual Newton"
-            if options.report and options.report(*state):
+            used += [method, *inner]
+            name = ", ".join([method, *inner])
+            if options.report and options.report(
+                records.best.objective, records.gap, name
+            ):
                 short = "stopped"
                 break
         stalled = short == "stalled" and n_iter != options.max_iter
-        if n_iter and not records.converged and (stalled or steps is _primal_steps):
+        if n_iter and not records.converged and (stalled or primal):
             # The steps may have found eta, and yet left f too rough.
-            last = records.latest.point if steps is _primal_steps else records.witness
+            last = records.latest.point if primal else records.bound_point
             _solve_in(last.element.frozen(), problem, last, records)
         if records.converged or short == "stopped":
             break
@@ -141,24 +164,28 @@ def minimize(
     short = "max_iter" if n_iter == options.max_iter else short
     status = "converged" if records.converged else short
     best, gap = records.best, records.gap
+    certificate = strength, best.objective, gap, n_iter, status
     return Solution(
-        strength, best.objective, gap, n_iter, status, best.point, records.witness
+        *certificate, best.point, tuple(used or [Method.DUAL]), records.bound_point
     )
 
 
-def _primal_steps(problem: Problem, records: "_Records") -> Iterator[None]:
-    """Take the steps of ``groups``, and pause after each."""
-    points = groups.steps(problem, records.best.point)
+def _primal_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]:
+    """Take the steps of ``group_newton``, and pause after each."""
+    points = group_newton.steps(problem, records.best.point)
     while not records.converged and (point := next(points, None)) is not None:
         records.offer(_certify(problem, point))
-        yield
+        yield []
 
 
-def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
-    """Take proximal Newton steps while they bring progress, and pause after each."""
+def _dual_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]:
+    """Take proximal Newton steps while they bring progress.
+
+    After each, yield the methods that solved its subproblem.
+    """
     current, hilbert = records.best, problem.space.hilbert
     kinked = problem.loss.has_kinks
-    single, forcing, misses, lap_gap = True, 0.01, 0, records.gap
+    single, forcing, misses, reviewed_gap = True, _FIRST_FORCING, 0, records.gap
     for number in count(1):
         # A few more steps are worth taking for exact zeros.
         done = records.converged and not 0 < misses < _MOST_ROUNDINGS
@@ -166,10 +193,11 @@ def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
             return
         previous = _sharpen(problem, current)
         slack = 0.0 if hilbert else forcing * records.distance(previous)
-        current = _step(problem, previous, single, _Goal(records.allowed, slack))
+        current, inner = _step(problem, previous, single, _Goal(records.allowed, slack))
         records.update(current)
         if records.converged or current.space_gap <= records.allowed_gap:
-            misses = 0 if _round(problem, current, records, 0.2**misses) else misses + 1
+            threshold = _THRESHOLD_DECAY**misses
+            misses = 0 if _round(problem, current, records, threshold) else misses + 1
         if hilbert:
             single &= current.gap < 0.1 * previous.gap
         elif records.idle:
@@ -177,12 +205,12 @@ def _dual_steps(problem: Problem, records: "_Records") -> Iterator[None]:
             single &= (
                 kinked and records.idle <= 3 and current.gap > current.objective / 2
             )
-            forcing = max(0.3 * forcing, 1e-4)
-        yield
-        if number % _LAP == 0:
-            if records.gap > 0.9 * lap_gap:
+            forcing = max(0.3 * forcing, _LEAST_FORCING)
+        yield inner
+        if number % _REVIEW_STEPS == 0:
+            if records.gap > 0.9 * reviewed_gap:
                 return
-            lap_gap = records.gap
+            reviewed_gap = records.gap
 
 
 class _Records:
@@ -190,7 +218,7 @@ class _Records:
 
     def __init__(self, first: _Certified, allowed: Callable[[float], float]) -> None:
         self.best, self.bound, self.allowed = first, first.bound, allowed
-        self.witness, self.latest = first.point, first
+        self.bound_point, self.latest = first.point, first
         self.own_gap, self.space_gap, self.idle = first.gap, math.inf, 0
 
     @property
@@ -222,7 +250,7 @@ class _Records:
         """Keep the better point; the newer one if it is good enough."""
         self.latest = current
         if current.bound > self.bound:
-            self.bound, self.witness = current.bound, current.point
+            self.bound, self.bound_point = current.bound, current.point
         if current.objective < max(self.best.objective, self.bound + self.allowed_gap):
             self.best = current
 
@@ -239,7 +267,7 @@ class _Goal:
     slack: float
 
     def __call__(self, objective: float) -> float:
-        return max(self.slack, 0.4 * self.allowed(objective))
+        return max(self.slack, _SUBPROBLEM_SHARE * self.allowed(objective))
 
 
 def _sharpen(problem: Problem, current: _Certified) -> _Certified:
@@ -253,11 +281,11 @@ def _sharpen(problem: Problem, current: _Certified) -> _Certified:
 
 
 def _round(
-    problem: Problem, current: _Certified, records: _Records, boldness: float
+    problem: Problem, current: _Certified, records: _Records, threshold: float
 ) -> bool:
     """Solve once with the space's multipliers rounded; tell whether that will do."""
     stiffness = problem.stiffness(current.point.factor)
-    space = current.point.element.rounded(boldness, stiffness)
+    space = current.point.element.rounded(threshold, stiffness)
     return _solve_in(space, problem, current.point, records)
 
 
@@ -268,7 +296,7 @@ def _solve_in(
     if space is None:
         return True
     fixed = _certify(problem, _in_space(point, space))
-    fixed = _step(problem, fixed, False, _Goal(records.allowed, 0.0), advance=False)
+    fixed, _ = _step(problem, fixed, False, _Goal(records.allowed, 0.0), advance=False)
     records.offer(fixed)
     return records.converged and records.best is fixed
 
@@ -279,7 +307,7 @@ def _restart(problem: Problem, current: _Certified) -> Iterate | None:
     Dual steps would only halve the error each time. The last subproblem's coefficients
     are sound, so this takes their dual element, although it is not that of a.
     """
-    point, coefficients = current.point, problem.notes.get("coefficients")
+    point, coefficients = current.point, problem.workspace.coefficients
     if coefficients is None or current.objective <= 2 * problem.scale:
         return None
     lifted = point.element.lift_of(coefficients / point.factor)
@@ -294,48 +322,50 @@ def _step(
     single: bool,
     goal: _Goal,
     advance: bool = True,
-) -> _Certified:
+) -> tuple[_Certified, list[Method]]:
+    """Take a proximal Newton step, and tell which methods solved its subproblem."""
     stiff = bool(np.any(problem.stiffness(current.point.factor)))
     restart = _restart(problem, current) if stiff else None
     point = restart or current.point
     element = point.element
     state = State(point.a, point.factor * element.model_values, point.offsets)
-    if problem.space.hilbert and problem.loss.smooth and len(point.a) <= DIRECT_ROWS:
-        single = (
-            False  # One exact factorisation is cheap, and as precise as users know.
-        )
-    gram, done, lifted = element.curvature(single and not stiff), False, None
-    if is_tall := tall.applies(problem, gram, stiff):
-        sub = Subproblem(problem, gram, point.factor, goal)
-        if solution := tall.descend(
-            sub, state, Frame.of(sub, point) if stiff else None
-        ):
-            (state, lifted), done = solution, True
-    elif working_sets.applies(problem, gram):
-        sub = Subproblem(problem, gram, point.factor, goal)
+    # One exact factorisation is cheap, and as precise as users know.
+    direct = (
+        problem.space.hilbert and problem.loss.smooth and len(point.a) <= DIRECT_ROWS
+    )
+    gram = element.curvature(single and not (stiff or direct))
+    sub = Subproblem(problem, gram, point.factor, goal)
+    method = methods.for_subproblem(problem, gram, stiff)
+    in_features = method in (Method.STIFF, Method.FEATURE_SPACE)
+    used, done, lifted = [method], False, None
+    if in_features:
+        if end := feature_space.descend(sub, state, point if stiff else None):
+            (state, lifted), done = end, True
+    elif method is Method.WORKING_SETS:
         state, done = working_sets.descend(sub, state)
     if restart and not done:  # Only feature space can start from there.
-        del problem.notes["coefficients"]
+        problem.workspace.coefficients = None
         return _step(problem, current, single, goal, advance)
     if not done:
         if gram.single and problem.loss.has_kinks:  # Its systems are ill-conditioned.
-            gram = element.curvature(False)
+            sub = replace(sub, gram=element.curvature(False))
         with blas_threads():
-            state = newton.descend(Subproblem(problem, gram, point.factor, goal), state)
+            state = newton.descend(sub, state)
+        used = used if method is Method.NEWTON else [method, Method.NEWTON]
     a = state.a
     if lifted is None:
         a = problem.feasible(a)
         lift = element.space.lift  # Tall features keep a running sum of their own.
-        lifted = lift(a) if is_tall else point.lifted + lift(a - point.a)
+        lifted = lift(a) if in_features else point.lifted + lift(a - point.a)
     line = _Line(point, a, lifted, state.offsets)
     chosen = (
         element.advance(a, lifted) if advance and not restart else (1.0, element.space)
     )
     if chosen:
-        return _certify(problem, line.at(*chosen))
+        return _certify(problem, line.at(*chosen)), used
     # Sampled curvature adds noise to the dual objective, up to the step's goal.
-    noise = goal(max(current.bound, 0.0)) if is_tall else 0.0
-    return _certify(problem, line.search(problem.loss, noise))
+    noise = goal(max(current.bound, 0.0)) if in_features else 0.0
+    return _certify(problem, line.search(problem.loss, noise)), used
 
 
 @dataclass(frozen=True)
@@ -369,12 +399,15 @@ class _Line:
         if space.hilbert and value <= initial:
             return point
         # Near the optimum the dual is flat to rounding while the primal still improves.
-        noise += 1e-13 * (abs(initial) + start.factor * start.element.energy)
+        noise += ROUNDING * (abs(initial) + start.factor * start.element.energy)
         slope = start.factor * float(start.element.values @ (self.a - start.a))
         promised = loss.conjugate(start.a) - loss.conjugate(self.a) - slope
-        if initial - value >= 0.3 * promised - noise and value <= initial + noise:
+        if (
+            initial - value >= _SUFFICIENT_DESCENT * promised - noise
+            and value <= initial + noise
+        ):
             return point
-        for t in 0.6 ** np.arange(1, 55):
+        for t in _BACKTRACKING:
             shorter = self.at(t, space)
             shorter_value = cost(shorter)
             if shorter_value >= value - noise and value <= initial + noise:

@@ -12,49 +12,50 @@ import numpy as np
 from sklearn_rkbs._losses import BoxLoss, Loss
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.interpolation import typical_diagonal
+from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 
-_STRIDE = 30.0
 # The values of a function this many times larger than its targets, by the norm, are
 # sums that cancel all the digits of float64.
 _LARGEST_NORM = 1e7
 # Attempts at a sufficient price, each more exact, before rounding is blamed.
 _MOST_ATTEMPTS = 4
-# The share of the targets' spread that rounding may move a value by.
+# The share of the largest target that rounding may move a value by.
 _ROUNDING = 1e-14
 
 
 def has_margin(loss: Loss) -> bool:
     """Tell whether the loss is 0 on a half-line or in a tube about each target."""
-    return isinstance(loss, BoxLoss) and bool(loss.epsilon or (loss.upper == 0).any())
+    return loss.has_margin
 
 
 def priced(loss: Loss, price: float, inset: float = 0.0) -> BoxLoss:
     """Return ``price`` times the distance to where the loss is 0, less an inset."""
-    assert isinstance(loss, BoxLoss)
-    lower, upper = np.sign(loss.lower), np.sign(loss.upper)
-    targets = loss.targets + inset * (lower + upper)
-    weights, epsilon = np.full_like(targets, price), max(loss.epsilon - inset, 0.0)
+    box = loss.box
+    assert box is not None  # Only a box loss has a margin.
+    lower, upper = np.sign(box.lower), np.sign(box.upper)
+    targets = box.targets + inset * (lower + upper)
+    weights, epsilon = np.full_like(targets, price), max(box.epsilon - inset, 0.0)
     return BoxLoss(targets, weights, price * lower, price * upper, epsilon)
 
 
-def solve_hard_margin(problem: Problem, options: Options) -> Solution:
+def solve(problem: Problem, options: Options) -> Solution:
     """Minimise the squared norm among the functions of loss 0; raise if none is."""
     violations = priced(problem.loss, 1.0)
-    spread = float(np.abs(violations.targets).max()) or 1.0
-    unit = spread / typical_diagonal(problem) ** 0.5  # The norm that one row takes.
-    price, inset = _STRIDE * unit**2 / spread, 0.0
+    size = float(np.abs(violations.targets).max()) or 1.0
+    unit = size / typical_diagonal(problem) ** 0.5  # The norm that one row takes.
+    price, inset = dual.STRIDE * unit**2 / size, 0.0
     tol, point, n_iter, attempts = options.tol / 4, None, 0, 0
+    used = [Method.HARD_MARGIN]
     while True:
-        left = options.max_iter - n_iter if options.max_iter >= 0 else -1
         posed = replace(problem, loss=priced(violations, price, inset))
-        limits = replace(options, max_iter=left)
-        found = dual.minimize(posed, 1.0, limits, point, tol.__mul__)
+        limits = replace(options.after(n_iter), allowed_gap=tol.__mul__)
+        found = dual.minimize(posed, 1.0, limits, point)
+        used += found.methods
         point, n_iter = found.point, n_iter + found.n_iter
-        bound = _least_squared_norm(violations, found.witness or point)
-        values = point.factor * point.element.values + problem.design @ point.offsets
-        missed = violations.value(values)
+        bound = _least_squared_norm(violations, found.bound_point or point)
+        missed = violations.value(point.predictions(problem))
         objective = point.norm**2 + price * missed
         gap = max(objective - bound, 0.0)
         status: Status = found.status
@@ -62,20 +63,20 @@ def solve_hard_margin(problem: Problem, options: Options) -> Solution:
             status = "converged"
         elif status in ("max_iter", "stopped"):
             pass
-        elif max(bound, price * spread / _STRIDE) > (_LARGEST_NORM * unit) ** 2:
+        elif max(bound, price * size / dual.STRIDE) > (_LARGEST_NORM * unit) ** 2:
             raise ValueError(_refusal(violations))
         elif np.abs(point.a).max() > price / 2:
-            price *= _STRIDE
+            price *= dual.STRIDE
             continue
         elif (attempts := attempts + 1) < _MOST_ATTEMPTS:
             # The inset costs its product with the multipliers: a quarter of the gap.
             affordable = options.tol / 4 * bound / (np.abs(point.a).sum() or 1.0)
-            inset = max(float(affordable), _ROUNDING * spread)
+            inset = max(float(affordable), _ROUNDING * size)
             tol = min(tol / 10, price * inset / (4 * objective))
             continue
         else:
             status = "stalled"
-        return Solution(0.0, objective, gap, n_iter, status, point)
+        return Solution(0.0, objective, gap, n_iter, status, point, tuple(used))
 
 
 def _least_squared_norm(violations: BoxLoss, point: Iterate) -> float:

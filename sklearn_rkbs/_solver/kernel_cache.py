@@ -9,9 +9,11 @@ from sklearn_rkbs._backend.arrays import Indices, Vector, on_host, to_host
 from sklearn_rkbs._backend.threads import for_blocks, spans
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.elementwise import plain
-from sklearn_rkbs._linalg.gram import BlockGram, KernelGram
+from sklearn_rkbs._linalg.gram import BlockGram
 
+# A smaller matrix is computed anew faster than its rows are replaced.
 _WORTH_HOLDING = 400
+# The memory for held columns, about the size of libsvm's cache.
 _COLUMN_BYTES = 2**27
 
 
@@ -75,10 +77,7 @@ class HeldColumns:
     @staticmethod
     def pays(gram: BlockGram) -> bool:
         """Tell whether a column costs much more to compute than to store and read."""
-        if not (isinstance(gram, KernelGram) and on_host(gram.bands[0][2])):
-            return False
-        width = sum(Z.shape[1] for *_, Z in gram.bands)
-        return width > max(32, gram.size / 500)
+        return gram.entry_cost > max(32, gram.size / 500)
 
     def multiply(self, values: Vector, rows: Indices, free: Vector) -> Vector:
         """Return ``gram.multiply(values, rows)``, and keep what the free rows need."""

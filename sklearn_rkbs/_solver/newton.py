@@ -12,15 +12,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._linalg.intercepts import Intercepts
+from sklearn_rkbs._backend.arrays import TINY, Vector
+from sklearn_rkbs._linalg.intercepts import is_separable
 from sklearn_rkbs._linalg.systems import SaddleSystem
-from sklearn_rkbs._losses import Axes, BoxLoss
-from sklearn_rkbs._solver.rotation import turned
-from sklearn_rkbs._solver.subproblem import State, Subproblem
+from sklearn_rkbs._losses import Axes
+from sklearn_rkbs._solver.subproblem import ROUNDING, State, Subproblem
 
+# A guard: a subproblem ends well before, by its goal or its patience.
 _MOST_STEPS = 300
+# So many full steps in a row without progress show that rounding is in the way.
 _PATIENCE = 12
+# Linear systems are solved to the first. If that points uphill, down to the second.
+_RTOL, _EXACT_RTOL = 1e-4, 1e-10
+# A row with less than this share of the curvature stays out of the linear system.
+_FLAT = 1e-9
+# Each solved smoothing narrows the next by this. More would cost more steps on it.
+_SMOOTHING_DECAY = 0.2
+# A start with this many times the loss of f = 0 may be worse than none.
+_EXPLODED = 10
 
 
 @dataclass(frozen=True)
@@ -40,25 +49,24 @@ class _SmoothedProblem:
         sub, design = self.sub, self.sub.problem.design
         z = self.predictions(state)
         wanted, curvature = self.response(z)
-        free = curvature * (sub.factor * sub.gram.mean_diagonal) > 1e-9
+        free = curvature * (sub.factor * sub.gram.mean_diagonal) > _FLAT
         if design.size:  # However weak f is, the curvature still steers b.
-            free |= curvature > 1e-9 * curvature.max()
+            free |= curvature > _FLAT * curvature.max()
         # An offset is stuck when none of its rows has curvature.
-        stuck = free @ design == 0 if isinstance(design, Intercepts) else not free.any()
+        stuck = free @ design == 0 if is_separable(design) else not free.any()
         if (imbalance := stuck * (wanted @ design)).any():
             state = self._shift_offsets(state, imbalance)
             z = self.predictions(state)
             wanted, curvature = self.response(z)
             free = curvature > 0
         if axes := sub.problem.loss.axes(z, self.anchor, self.smoothing):
-            move = self._turned_direction(state, wanted - state.a, axes, rtol)
+            move = self._rotated_direction(state, wanted - state.a, axes, rtol)
         else:
             move = self._direction(state, wanted - state.a, curvature, free, rtol)
         # Moves that leave f as it is look flat, and are needed all the same. But a
         # roughly solved system can point uphill, and throw every row out of its box.
         loss = sub.problem.loss
-        boxed = isinstance(loss, BoxLoss) and loss.smooth and not loss.quadratic
-        rough = boxed and rtol > 1e-10
+        rough = loss.has_bounds and loss.smooth and rtol > _EXACT_RTOL
         moved, length = self._follow(state, move, z, wanted, float(not rough))
         return self.step(state, rtol / 300) if rough and not length else (moved, length)
 
@@ -68,15 +76,15 @@ class _SmoothedProblem:
         Just after the anchor or the smoothing has changed, the response would send
         many of them to a bound, and later steps would fetch them back a few at a time.
         """
-        loss, z = self.sub.problem.loss, self.predictions(state)
-        if not isinstance(loss, BoxLoss):
+        loss, z = self.sub.problem.loss.box, self.predictions(state)
+        if loss is None:
             return state
         a = self.anchor
         free = (loss.lower < a) & (a < loss.upper) & ((a != 0) | (loss.epsilon == 0))
         errors = loss.targets - z - loss.epsilon * np.sign(a)
         wanted = a + free * errors / self.smoothing
         move = self._direction(
-            state, wanted - state.a, free / self.smoothing, free, 1e-4
+            state, wanted - state.a, free / self.smoothing, free, _RTOL
         )
         return self._follow(state, move, z, self.response(z)[0], 0.0)[0]
 
@@ -85,12 +93,14 @@ class _SmoothedProblem:
     ) -> tuple[State, float]:
         """Search along a move; one that does not descend gets the length ``uphill``."""
         change = self.predictions(move)
-        fit, bend = float(state.a @ move.values), float(move.a @ move.values)
+        fit, quadratic = float(state.a @ move.values), float(move.a @ move.values)
         initial, length = fit - float(wanted @ change), uphill
         if initial < 0:
             length = line_search(
                 lambda t: (
-                    fit + t * bend - float(self.response(z + t * change)[0] @ change)
+                    fit
+                    + t * quadratic
+                    - float(self.response(z + t * change)[0] @ change)
                 ),
                 initial,
             )
@@ -116,24 +126,26 @@ class _SmoothedProblem:
         product += on_free if rows is None else sub.gram.multiply(da[free], rows)
         return State(da, sub.factor * product, factor * db)
 
-    def _turned_direction(
+    def _rotated_direction(
         self, state: State, error: Vector, axes: Axes, rtol: float
     ) -> State:
         """Return the direction for a curvature that is diagonal along other axes."""
-        turn, curvature = axes
-        a, values, offsets = replace(self, sub=turned(self.sub, turn))._direction(
-            state._replace(a=turn @ state.a),
-            turn @ error,
+        (rotation, curvature), sub = axes, self.sub
+        problem = replace(sub.problem, design=rotation @ sub.problem.design)
+        sub = replace(sub, problem=problem, gram=sub.gram.rotated(rotation))
+        a, values, offsets = replace(self, sub=sub)._direction(
+            state._replace(a=rotation @ state.a),
+            rotation @ error,
             curvature,
             curvature > 1e-12 * curvature.max(),
             rtol,
         )
-        return State(a @ turn, values @ turn, offsets)
+        return State(a @ rotation, values @ rotation, offsets)
 
     def _shift_offsets(self, state: State, imbalance: Vector) -> State:
         """Move b downhill where the loss is piecewise linear and Newton has no step."""
         problem, z = self.sub.problem, self.predictions(state)
-        if isinstance(problem.design, Intercepts):
+        if is_separable(problem.design):
             return self._shift_each_offset(state, np.sign(imbalance))
         change = problem.design @ imbalance
         reach = 1e-6 * problem.scale / problem.loss.weights.sum() / np.abs(change).max()
@@ -178,7 +190,7 @@ def line_search(slope: Callable[[float], float], initial: float) -> float:
             else float(np.arcsinh(value / -initial))
         )
 
-    return float(brentq(flattened, 0.0, 1.0, xtol=1e-300, rtol=1e-10, disp=False))
+    return float(brentq(flattened, 0.0, 1.0, xtol=TINY, rtol=1e-10, disp=False))
 
 
 class Damping:
@@ -206,8 +218,8 @@ class Damping:
         self.secants *= 0.7 if length < 0.9 else 0.0
         if length < 0.7:
             ahead = min(10 * length, 1.0) * change
-            turn = np.abs(response(z + ahead)[0] - wanted)
-            secants = turn / np.maximum(np.abs(ahead), 1e-300)
+            rise = np.abs(response(z + ahead)[0] - wanted)
+            secants = rise / np.maximum(np.abs(ahead), TINY)
             self.secants = np.maximum(self.secants, secants)
 
 
@@ -220,15 +232,15 @@ def descend(sub: Subproblem, state: State) -> State:
     # The smoothing rounds each kink over this width, in the units of z.
     width = min(gap, sub.problem.scale) / loss.weights.sum()
     smoothed, fresh = _smooth(sub, state.a, width), bool(state.a.any())
-    gentle = 1e-3 * sub.factor * sub.gram.mean_diagonal * loss.weights.mean()
+    wide = 1e-3 * sub.factor * sub.gram.mean_diagonal * loss.weights.mean()
     for step in range(_MOST_STEPS):
         # A small gap alone does not make the step one of ascent for the dual.
         if (gap <= goal and sub.ascends(origin, best)) or idle >= _PATIENCE:
             break
         if fresh and not loss.smooth:
             state, fresh = smoothed.predict(state), False
-        rtol = min(max(0.1 * (goal / gap) ** 0.5, 1e-4), 0.1) if gap > 0 else 1e-4
-        state, length = smoothed.step(state, rtol if loss.smooth else 1e-4)
+        rtol = min(max(0.1 * (goal / gap) ** 0.5, _RTOL), 0.1) if gap > 0 else _RTOL
+        state, length = smoothed.step(state, rtol if loss.smooth else _RTOL)
         if not np.isfinite(state.values).all():
             break
         candidate = _within_domain(sub, state)
@@ -238,15 +250,15 @@ def descend(sub: Subproblem, state: State) -> State:
             best, best_gap = candidate, gap
         if loss.smooth:
             continue
-        if step == 0 and length < 0.1 and width < gentle:
+        if step == 0 and length < 0.1 and width < wide:
             # Too many rows must change sides for kinks so sharp: start again.
-            state, width = origin, gentle
+            state, width = origin, wide
             smoothed, fresh = _smooth(sub, state.a, width), bool(state.a.any())
             continue
         wanted = smoothed.response(smoothed.predictions(state))[0]
         error, stride = (np.linalg.norm(wanted - a) for a in (state.a, smoothed.anchor))
         if error <= 0.3 * stride:
-            width *= 0.2
+            width *= _SMOOTHING_DECAY
             smoothed, fresh = _smooth(sub, wanted, width), True
     return best
 
@@ -258,7 +270,7 @@ def _sound_start(sub: Subproblem, state: State) -> State:
     def loss(state: State) -> float:
         return problem.loss.value(state.values + problem.design @ state.offsets)
 
-    if isinstance(problem.loss, BoxLoss) or loss(state) <= 10 * problem.scale:
+    if problem.loss.box or loss(state) <= _EXPLODED * problem.scale:
         return state
     values = state.values - sub.factor * sub.gram.multiply(state.a)
     return min(state, State(0 * state.a, values, problem.first_offsets), key=loss)
@@ -269,8 +281,8 @@ def _smooth(sub: Subproblem, anchor: Vector, width: float) -> _SmoothedProblem:
     if loss.smooth:
         return _SmoothedProblem(sub, anchor, 0.0)
     # Any less, and the Newton systems would be singular to working precision.
-    least = 1e-13 * sub.gram.size * sub.factor * sub.gram.mean_diagonal
-    width = max(width, 1e-13 * sub.problem.scale / loss.weights.sum())
+    least = ROUNDING * sub.gram.size * sub.factor * sub.gram.mean_diagonal
+    width = max(width, ROUNDING * sub.problem.scale / loss.weights.sum())
     return _SmoothedProblem(sub, anchor, np.maximum(width / loss.weights, least))
 
 

@@ -3,21 +3,26 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
-from sklearn_rkbs._linalg.intercepts import Intercepts
+from sklearn_rkbs._linalg.intercepts import Design, balanced, least_squares
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.systems import SystemSolver
-from sklearn_rkbs._losses import BoxLoss, Loss
+from sklearn_rkbs._losses import Loss, make_loss
+from sklearn_rkbs._solver.row_sampling import SampledRows
 
 # Up to here, steps in the dual vector keep half the digits of f.
 _STIFF = 1e7
+# A gap of this share of the loss at f = 0 is rounding, whatever the objective.
+_GAP_FLOOR = 1e-14
+# A target this many median deviations out is a gross outlier.
+_GROSS_DEVIATIONS = 100
 
 
 class Space(ABC):
@@ -33,6 +38,15 @@ class Space(ABC):
     def lengths(self) -> Vector | None:
         """The length of each column, if ``lift`` is the product with raw inputs."""
         return None
+
+    @property
+    def computes_kernels(self) -> bool:
+        """Whether ``lift`` evaluates kernels, in loops that can use threads."""
+        return False
+
+    def reusing_curvature(self) -> "Space":
+        """Return the space with its Hessian kept between steps, if that pays."""
+        return self
 
     @abstractmethod
     def lift(self, a: Vector) -> Vector:
@@ -109,7 +123,7 @@ class Element(ABC):
         """
         return None
 
-    def rounded(self, boldness: float, stiffness: Vector | float) -> Space | None:
+    def rounded(self, threshold: float, stiffness: Vector | float) -> Space | None:
         """Return the Hilbert space of those multipliers, negligible ones set to 0.
 
         ``stiffness`` is as in ``Problem.stiffness``.
@@ -120,9 +134,14 @@ class Element(ABC):
         """Return the Hilbert space in which this function has the same dual vector."""
         return None
 
-    def groups(self) -> Groups | None:
-        """Return the function as groups of coefficients, if its norm is their sum."""
-        return None
+    @property
+    def has_groups(self) -> bool:
+        """Whether the norm sums the lengths of groups of coefficients."""
+        return False
+
+    def groups(self) -> Groups:
+        """Return those groups."""
+        raise NotImplementedError
 
     def sharpened(self) -> Space | None:
         """Return the space with a closer stand-in, or None if there is none."""
@@ -134,17 +153,44 @@ class Element(ABC):
 
 
 @dataclass(frozen=True)
+class Penalty:
+    """What stands in for the constraints: ``price`` times a named loss."""
+
+    price: float
+    name: str = "absolute_error"
+
+    def __call__(self, targets: Vector) -> Loss:
+        return make_loss(self.name, targets, np.full_like(targets, self.price))
+
+
+class ExactRows(NamedTuple):
+    """Rows whose targets must be met."""
+
+    rows: Indices
+    #: Gives the whole loss, with a penalty on those rows.
+    loss_with: Callable[[Penalty], Loss]
+
+
+@dataclass
+class Workspace:
+    """What the steps in feature space keep from one subproblem for the next."""
+
+    rows: SampledRows | None = None
+    #: Where the last stiff subproblem ended.
+    coefficients: Vector | None = None
+
+
+@dataclass(frozen=True)
 class Problem:
     """Minimise ``loss(observations of f + design @ b)`` plus a penalty on f's norm."""
 
     space: Space
     loss: Loss
-    #: The unpenalised terms, shape (n, k): a column of ones is an intercept.
-    design: Vector | Intercepts
+    design: Design
     #: Keeps a factorisation between steps. Problems on one space may share it.
     systems: SystemSolver = field(default_factory=SystemSolver)
-    #: What a method keeps from one subproblem for the next, under its own name.
-    notes: dict[str, Any] = field(default_factory=dict, init=False)
+    exact: ExactRows | None = None
+    workspace: Workspace = field(default_factory=Workspace, init=False)
 
     @cached_property
     def has_plain_intercept(self) -> bool:
@@ -159,10 +205,7 @@ class Problem:
             return np.array(
                 [targets[0] + weights @ (targets - targets[0]) / weights.sum()]
             )
-        if isinstance(self.design, Intercepts):
-            return self.design.means(targets, weights)
-        weighted = self.design.T * weights
-        return np.linalg.lstsq(weighted @ self.design, weighted @ targets)[0]
+        return least_squares(self.design, targets, weights)
 
     @cached_property
     def scale(self) -> float:
@@ -171,7 +214,7 @@ class Problem:
 
     def allowed_gap(self, tol: float, objective: float) -> float:
         """Return the gap that counts as converged at this objective."""
-        return max(tol * min(abs(objective), self._ceiling), 1e-14 * self.scale)
+        return max(tol * min(abs(objective), self._ceiling), _GAP_FLOOR * self.scale)
 
     def stiffness(self, factor: float) -> Vector | float:
         """Return the loss's curvature over the penalty's, for each raw input.
@@ -202,32 +245,20 @@ class Problem:
         Under a robust loss they can make up nearly all of the objective while they do
         not move the fit, and a gap relative to that would say little.
         """
-        loss = self.loss
-        if not isinstance(loss, BoxLoss) or np.isinf(loss.upper - loss.lower).any():
+        loss = self.loss.box
+        if loss is None or np.isinf(loss.upper - loss.lower).any():
             return math.inf
         middle = len(loss.targets) // 2
         errors = np.abs(loss.targets - np.partition(loss.targets, middle)[middle])
-        limit = 100 * np.partition(errors, middle)[middle]
+        limit = _GROSS_DEVIATIONS * np.partition(errors, middle)[middle]
         if not 0 < limit < errors.max():
             return math.inf
         return float((loss.upper - loss.lower) @ np.minimum(errors, limit))
 
     def feasible(self, a: Vector) -> Vector:
         """Return a nearby dual vector with finite h(a) and ``design.T @ a = 0``."""
-        a = self.loss.project(a)
-        if isinstance(self.design, Intercepts):
-            return self.design.balanced(a)
-        sizes = np.abs(a)
-        imbalance = a @ self.design
-        if (np.abs(imbalance) <= 1e-14 * (sizes @ np.abs(self.design))).all():
-            return a
         # Shrinking entries toward 0 never leaves the domain of h.
-        moment = (self.design.T * sizes) @ self.design
-        shift = np.linalg.lstsq(moment, imbalance)[0]
-        factors = 1 - np.sign(a) * (self.design @ shift)
-        if factors.min() < 0 or factors[sizes > 0].max() < 1e-6:
-            return np.zeros_like(a)
-        return a * (factors / factors[sizes > 0].max())
+        return balanced(self.design, self.loss.project(a))
 
 
 @dataclass(frozen=True)
@@ -239,3 +270,10 @@ class Options:
     max_iter: int = -1
     #: Called after each step with the objective, the gap and the method. True stops.
     report: Callable[[float, float, str], bool] | None = None
+    #: Maps the objective to the gap to reach, in place of ``tol``. For phi(t) = t^2.
+    allowed_gap: Callable[[float], float] | None = None
+
+    def after(self, n_iter: int) -> "Options":
+        """Return the options for what is left once so many steps are taken."""
+        left = max(self.max_iter - n_iter, 0) if self.max_iter >= 0 else -1
+        return replace(self, max_iter=left)

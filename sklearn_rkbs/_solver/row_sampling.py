@@ -1,12 +1,16 @@
 """Which rows a Newton step on a tall problem needs to look at."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
+from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.running import RunningSum
 
+# With so many, a sampled Hessian is within about a quarter of the true one.
 _ROWS_PER_FEATURE = 16
 # The outer product of this many features costs about as much as a pass spends on them.
 _CHEAP_WIDTH = 100
@@ -21,7 +25,7 @@ class Sampler:
         self.draws = np.random.default_rng(0).random(size)
         self.pinned = np.zeros(size, dtype=bool)
 
-    def thin(self, curvature: Vector) -> Vector:
+    def sample(self, curvature: Vector) -> Vector:
         """Return an unbiased estimate of the curvature that is 0 on most rows."""
         if np.count_nonzero(curvature) <= 2 * self.count:
             return curvature
@@ -58,7 +62,7 @@ class Screen:
         free = response(z)[1] > 0
         if not 0 < 4 * np.count_nonzero(free) < len(z):
             return None
-        reach = 2 * _typical(change[free])
+        reach = 2 * _root_mean_square(change[free])
         margin = 2 * np.abs(change) + 3 * reach
         rows = np.flatnonzero(
             free | (response(z - margin)[0] != response(z + margin)[0])
@@ -69,12 +73,30 @@ class Screen:
 
     def holds(self, z: Vector) -> bool:
         """Tell whether the other rows are likely to be still clear of the kinks."""
-        return _typical(z[self.rows] - self.origin) <= self.reach
+        return _root_mean_square(z[self.rows] - self.origin) <= self.reach
 
     def share(self, change: Vector) -> float:
         """Return how much of a change the screened rows can be trusted to judge."""
-        return 2 * self.reach / (_typical(change[self.rows]) or 1e-300)
+        return 2 * self.reach / (_root_mean_square(change[self.rows]) or TINY)
 
 
-def _typical(values: Vector) -> float:
+@dataclass
+class SampledRows:
+    """The rows' state, which one subproblem hands on to the next."""
+
+    sampler: Sampler
+    #: A loss with kinks is smoothed over this width, around this dual vector.
+    width: float
+    anchor: Vector
+    #: The predictions; only roughly, outside the screen.
+    z: Vector
+    screen: Screen | None = None
+    #: The gap that the last subproblem began with.
+    gap: float = math.inf
+    #: The products of these features with each column of the weighted design.
+    features: RowMatrix | None = None
+    sums: list[RunningSum] = field(default_factory=list)
+
+
+def _root_mean_square(values: Vector) -> float:
     return float(np.sqrt(np.mean(values**2)))

@@ -9,7 +9,9 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._linalg.compiled import compiled
 
+# The low bits of a packed score hold its index.
 _INDEX_BITS = 0xFFF
+# The slope toward a bound that is reached: finite, and so is its square.
 _BLOCKED = 1e150
 
 

@@ -8,7 +8,8 @@ from typing import Literal
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._solver.problem import Element
+from sklearn_rkbs._solver.methods import Method
+from sklearn_rkbs._solver.problem import Element, Problem
 
 #: "stopped" is at the request of ``Options.report``.
 Status = Literal["converged", "max_iter", "stalled", "stopped"]
@@ -40,6 +41,10 @@ class Iterate:
         """The norm of f."""
         return self.factor * self.element.norm
 
+    def predictions(self, problem: Problem) -> Vector:
+        """Return the observations of f, plus the unpenalised terms."""
+        return self.factor * self.element.values + problem.design @ self.offsets
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -57,8 +62,15 @@ class Solution(Certificate):
     """A point with its certificate."""
 
     point: Iterate
+    #: The methods that led here, the outermost first. They may repeat.
+    methods: tuple[Method, ...]
     #: The iterate whose dual vector gives the lower bound, if it is another.
-    witness: Iterate | None = None
+    bound_point: Iterate | None = None
+
+    @property
+    def method(self) -> str:
+        """The names of the methods that were used."""
+        return ", ".join(dict.fromkeys(self.methods))
 
 
 def warn_if_short(solutions: Sequence[Certificate], tol: float) -> None:

@@ -3,7 +3,7 @@
 The product of such a column with the dual vector is nearly all rounding error, and f
 rebuilt from it would be wrong. So the coefficients of the inputs are the unknowns, and
 the product is read off them. That is sound while it agrees with the float64 sum to
-within the rounding of that sum, which ``Frame.lift`` checks.
+within the rounding of that sum, which ``Coordinates.lift`` checks.
 """
 
 from dataclasses import dataclass, replace
@@ -21,10 +21,10 @@ _ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
-class Frame:
+class Coordinates:
     """Unknowns u that change the coefficients by ``scales * u``, and mix no columns.
 
-    The penalty's Hessian in them is ``(I + bend axis axis') / factor``.
+    The penalty's Hessian in them is ``(I + axis_weight axis axis') / factor``.
     """
 
     sub: Subproblem
@@ -32,35 +32,36 @@ class Frame:
     columns: Indices | slice
     scales: Vector
     axis: Vector
-    bend: float
+    axis_weight: float
     #: The coefficients at u = 0, and the gradient of the penalty's model there.
     origin: Vector
     lifted: Vector
 
     @classmethod
-    def of(cls, sub: Subproblem, point: Iterate) -> "Frame":
-        """Return the frame of a Newton step from the point.
+    def of(cls, sub: Subproblem, gram: FeatureGram, point: Iterate) -> "Coordinates":
+        """Return the coordinates of a Newton step from the point.
 
-        Its origin is where the last subproblem ended. The point's own f can be far off
+        They start where the last subproblem ended. The point's own f can be far off
         along a long column, and would have to be cancelled digit by digit.
         """
-        assert isinstance(sub.gram, FeatureGram)
-        columns = slice(None) if sub.gram.columns is None else sub.gram.columns
-        scales, axis, bend = sub.gram.metric.split()
+        columns = slice(None) if gram.columns is None else gram.columns
+        scales, axis, axis_weight = gram.metric.split()
         own = sub.factor * point.element.model_coefficients[columns]
-        frame = cls(sub, columns, scales, axis, bend, own, point.lifted[columns])
-        last = sub.problem.notes.get("coefficients", np.zeros_like(point.lifted))
-        origin = np.where(scales > 0, last[columns], own)
-        lifted = frame.gradient(ratio(origin - own, scales))
-        return replace(frame, origin=origin, lifted=lifted)
+        at_point = cls(
+            sub, columns, scales, axis, axis_weight, own, point.lifted[columns]
+        )
+        last = sub.problem.workspace.coefficients
+        origin = np.where(scales > 0, 0.0 if last is None else last[columns], own)
+        lifted = at_point.gradient(ratio(origin - own, scales))
+        return replace(at_point, origin=origin, lifted=lifted)
 
-    def resistance(self, u: Vector) -> Vector:
+    def penalty_hessian(self, u: Vector) -> Vector:
         """Return the Hessian of the penalty times u."""
-        return (u + self.bend * (self.axis @ u) * self.axis) / self.sub.factor
+        return (u + self.axis_weight * (self.axis @ u) * self.axis) / self.sub.factor
 
     def gradient(self, u: Vector) -> Vector:
         """Return the gradient of the penalty's model in the coefficients."""
-        return self.lifted + ratio(self.resistance(u), self.scales)
+        return self.lifted + ratio(self.penalty_hessian(u), self.scales)
 
     def lift(self, a: Vector, u: Vector) -> Vector | None:
         """Return the lift of a, with the digits that u knows, if the two agree."""
@@ -72,6 +73,6 @@ class Frame:
         if not (np.abs(exact - lifted[columns]) <= noise).all():
             return None
         lifted[columns] = exact
-        problem.notes["coefficients"] = np.zeros_like(lifted)
-        problem.notes["coefficients"][columns] = self.origin + self.scales * u
+        problem.workspace.coefficients = np.zeros_like(lifted)
+        problem.workspace.coefficients[columns] = self.origin + self.scales * u
         return lifted

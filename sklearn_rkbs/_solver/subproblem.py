@@ -8,6 +8,9 @@ from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._solver.problem import Problem
 
+#: A change in an objective by this share of its terms may be rounding alone.
+ROUNDING = 1e-13
+
 
 class State(NamedTuple):
     """A dual vector, the values of f that go with it, and the offsets b."""
@@ -39,4 +42,4 @@ class Subproblem:
         """Tell whether the dual objective is no worse than at the origin."""
         before, after = (self.problem.loss.conjugate(s.a) for s in (origin, state))
         cost = float((state.a - origin.a) @ (state.values + origin.values)) / 2
-        return after + cost <= before + 1e-13 * (abs(before) + abs(after))
+        return after + cost <= before + ROUNDING * (abs(before) + abs(after))

@@ -17,20 +17,24 @@ from sklearn_rkbs._solver.solution import Iterate
 
 # A row this near a kink, relative to the largest target, is on it.
 _KINK_WIDTH = 1e-10
+# N is a root, so this share of the first slope is the rounding of its square.
+_NEGLIGIBLE_SLOPE = 1e-7
+# A guard: each solve either ends the search or takes a good share off the slope.
+_MOST_SOLVES = 20
 
 
 def steepest_slope(problem: Problem, options: Options) -> float:
     """Return the fall of the loss per unit of norm at f = 0, to a relative ``tol``."""
-    point, loss = dual.fit_offsets(problem), problem.loss
-    if loss.smooth or not isinstance(loss, BoxLoss) or point.element.dual_norm == 0:
+    point, loss = dual.fit_offsets(problem), problem.loss.box
+    if loss is None or loss.smooth or point.element.dual_norm == 0:
         return point.element.dual_norm
     tangent = _tangent(loss, problem.design @ point.offsets)
     problem = replace(problem, loss=tangent)
     point = replace(point, offsets=np.zeros_like(point.offsets))
-    negligible = 1e-7 * point.element.dual_norm
+    negligible = _NEGLIGIBLE_SLOPE * point.element.dual_norm
     # Once f is too small to carry a row to its target, the solution is the least N.
     strength = 10 * float(np.abs(point.element.values).max())
-    for _ in range(20):
+    for _ in range(_MOST_SOLVES):
         slope = point.element.dual_norm
         point = _lessen(problem, strength, options, point)
         reach = point.factor * float(np.abs(point.element.values).max())
@@ -47,7 +51,8 @@ def _lessen(
 ) -> Iterate:
     """Solve to a gap that is small beside the penalty, which alone depends on N."""
     goal = options.tol * start.element.dual_norm**2 / (4 * strength)
-    return dual.minimize(problem, strength, options, start, lambda _: goal).point
+    options = replace(options, allowed_gap=lambda _: goal)
+    return dual.minimize(problem, strength, options, start).point
 
 
 def _tangent(loss: BoxLoss, z: Vector) -> BoxLoss:

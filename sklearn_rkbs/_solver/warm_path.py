@@ -1,6 +1,7 @@
 """Moving one problem from strength to strength."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,11 +10,17 @@ from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
 from sklearn_rkbs.regularizers import Regularizer
 
+# Strengths that are closer magnify the points' errors, and ones further apart leave
+# the range where a polynomial fits.
+_LEAST_RATIO, _MOST_RATIO = 1.2, 4.0
+
 
 class WarmPath:
     """Solves a problem at falling strengths, each from the solutions before it."""
 
     def __init__(self, problem: Problem) -> None:
+        if problem.loss.has_bounds:  # Working sets write the Hessian down in any case.
+            problem = replace(problem, space=problem.space.reusing_curvature())
         self.problem = problem
         self.points: deque[Iterate] = deque(maxlen=3)
 
@@ -31,14 +38,13 @@ class WarmPath:
 
     def _can_extrapolate(self, strength: float) -> bool:
         """Tell whether a is free of bounds, and known at points that lead here."""
-        loss = self.problem.loss
-        if self.problem.space.hilbert or not getattr(loss, "quadratic", False):
+        if self.problem.space.hilbert or not self.problem.loss.quadratic:
             return False
         known = np.array([*(point.strength for point in self.points), strength])
         if len(known) < 3 or not (known.min() > 0 and known.max() < np.inf):
             return False
         ratios = known[:-1] / known[1:]
-        return bool(ratios.min() > 1.2 and ratios.max() < 4)
+        return bool(ratios.min() > _LEAST_RATIO and ratios.max() < _MOST_RATIO)
 
     def _extrapolated(self, strength: float) -> Iterate:
         """Return the polynomial through the last points, at this strength.

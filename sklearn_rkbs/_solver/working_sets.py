@@ -6,28 +6,19 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.threads import block_threads
-from sklearn_rkbs._linalg.gram import BlockGram, Gram, KernelGram
-from sklearn_rkbs._losses import BoxLoss
 from sklearn_rkbs._solver.kernel_cache import HeldBlock, HeldColumns
-from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.methods import WHOLE_ROWS
 from sklearn_rkbs._solver.smo import directional_slopes, smo
 from sklearn_rkbs._solver.subproblem import State, Subproblem
 
-_WHOLE_ROWS = 512
+# The matrix of a larger set no longer stays in the cache.
 _MOST_ROWS = 2048
+# With fewer new rows, a round would not repay its pass over all of them.
 _LEAST_TURNOVER = 64
+# From here on, kernel columns are long enough to be worth the threads.
 _THREADED_ROWS = 3000
-
-
-def applies(problem: Problem, gram: Gram) -> bool:
-    """Tell whether working sets can solve the problem, and are likely to be fast."""
-    return (
-        isinstance(problem.loss, BoxLoss)
-        and not problem.loss.quadratic
-        and (problem.has_plain_intercept or not problem.design.size)
-        and (gram.suits_working_sets or gram.size <= _WHOLE_ROWS)
-        and isinstance(gram, BlockGram)
-    )
+# A partial set is solved to this share of its violation, as the others will move it.
+_PARTIAL_REDUCTION = 0.05
 
 
 def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
@@ -35,15 +26,16 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
 
     Gives up once it has cost as much as Newton's method on the free rows would.
     """
-    computed = isinstance(sub.gram, KernelGram) and sub.gram.size > _THREADED_ROWS
+    computed = sub.gram.computes_kernels and sub.gram.size > _THREADED_ROWS
     with block_threads() if computed else nullcontext():
         return _rounds(sub, state)
 
 
 def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
-    loss, gram, paired = sub.problem.loss, sub.gram, sub.problem.has_plain_intercept
-    assert isinstance(loss, BoxLoss)
-    assert isinstance(gram, BlockGram)
+    loss, gram = sub.problem.loss.box, sub.gram.blockwise
+    assert loss is not None  # The table of methods sees to these.
+    assert gram is not None
+    paired = sub.problem.has_plain_intercept
     a, values, n = state.a.copy(), state.values.copy(), gram.size
     ridge = np.zeros(n) if loss.ridge is None else loss.ridge
     epsilon, least = float(loss.epsilon), _least_size(n)
@@ -68,7 +60,7 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
             violations = level - rising, falling - level
             block.hold(_select(*violations, block.rows, size, turnover))
         rows, size, moved = block.rows, len(block.rows), a[block.rows]
-        reduction = 0.05 if size < n else min(max(goal / gap, 1e-3), 0.3)
+        reduction = _PARTIAL_REDUCTION if size < n else min(max(goal / gap, 1e-3), 0.3)
         bounds = loss.lower[rows], loss.upper[rows], epsilon
         quadratic = block.matrix, sub.factor, ridge[rows], slopes[rows]
         steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
@@ -93,7 +85,7 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
 
 
 def _least_size(n: int) -> int:
-    return n if n <= _WHOLE_ROWS else min(max(int(3 * n**0.5), 192), 1024)
+    return n if n <= WHOLE_ROWS else min(max(int(3 * n**0.5), 192), 1024)
 
 
 def _newton_work(n: int, free: int, support: int) -> float:

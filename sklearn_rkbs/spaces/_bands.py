@@ -14,9 +14,14 @@ from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._losses import make_loss
 from sklearn_rkbs._norms.components import BandComponents
 from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
-from sklearn_rkbs._solver import Options, Problem, Space
-from sklearn_rkbs._solver.dual import minimize
-from sklearn_rkbs._solver.interpolation import typical_diagonal
+from sklearn_rkbs._solver import (
+    Options,
+    Problem,
+    Space,
+    Strength,
+    solve,
+    typical_diagonal,
+)
 from sklearn_rkbs.functionals import (
     CHUNK_POINTS,
     Functionals,
@@ -27,6 +32,7 @@ from sklearn_rkbs.functionals import (
 from sklearn_rkbs.measures._chain_rule import push_forward
 from sklearn_rkbs.measures._derivatives import check_smooth, kernel_derivative
 from sklearn_rkbs.measures.kernels import Kernel, Precomputed
+from sklearn_rkbs.regularizers import Power
 from sklearn_rkbs.spaces._discretization import (
     Discretization,
     Recorder,
@@ -244,7 +250,8 @@ class BandSeries(Series):
         loss = make_loss("squared_error", targets, np.ones_like(targets))
         problem = Problem(space, loss, np.zeros((len(targets), 0)))
         strength = 1e-10 * typical_diagonal(problem)
-        point = minimize(problem, strength, Options(), None, lambda x: 1e-8 * x).point
+        options = Options(allowed_gap=lambda objective: 1e-8 * objective)
+        point = solve(problem, Power(2.0), Strength(strength), options).point
         series = record(point.a, point.element).scaled(point.factor)
         assert isinstance(series, BandSeries)
         if point.element.dual_norm > 0:

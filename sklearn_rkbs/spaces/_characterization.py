@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Vector
-from sklearn_rkbs._solver import Problem, fit_offsets
-from sklearn_rkbs._solver.interpolation import Penalty, typical_diagonal
+from sklearn_rkbs._solver import Penalty, Problem, fit_offsets, typical_diagonal
 from sklearn_rkbs.regularizers import Regularizer
 
 # phi is probed at this multiple of the norm, to tell the boundary of a ball.

@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._solver import (
+    ExactRows,
     Options,
+    Penalty,
     Problem,
     Solution,
     Strength,
     solve,
     warn_if_short,
 )
-from sklearn_rkbs._solver.interpolation import Penalty, constrain
 from sklearn_rkbs.exceptions import ConflictError
 from sklearn_rkbs.functionals import Functionals, all_points, observe
 from sklearn_rkbs.measures._chain_rule import difference_steps
@@ -105,13 +106,13 @@ class Posed:
     def solve(self) -> Solution:
         """Return the certified minimiser."""
         request, problem = self.request, self.problem(Penalty(1.0))
-        penalty = *request.penalty, request.options
-        if not self.exact.any():
-            phi, alpha = request.penalty
-            return solve(problem, phi, Strength(alpha), request.options)
-        try:
+        if self.exact.any():
             loss_with = partial(request.data.loss, self.shift)
-            return constrain(problem, np.flatnonzero(self.exact), loss_with, *penalty)
+            exact = ExactRows(np.flatnonzero(self.exact), loss_with)
+            problem = replace(problem, exact=exact)
+        phi, alpha = request.penalty
+        try:
+            return solve(problem, phi, Strength(alpha), request.options)
         except ConflictError as error:
             raise ConflictError(np.unique(error.rows % len(self.shift))) from None
 

@@ -17,7 +17,7 @@ from sklearn_rkbs._losses import (
 )
 from sklearn_rkbs._losses.composite import ModulusLoss, ShiftedLoss, StackedLoss
 from sklearn_rkbs._losses.custom import CallableLoss
-from sklearn_rkbs._solver.interpolation import Penalty
+from sklearn_rkbs._solver import Penalty
 from sklearn_rkbs.functionals import Functionals, as_groups
 
 # The losses that read each parameter.

@@ -11,7 +11,7 @@ from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 from sklearn_rkbs._linalg import rows
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
-from sklearn_rkbs._solver import groups, row_sampling, tall
+from sklearn_rkbs._solver import feature_space, group_newton, row_sampling
 from sklearn_rkbs.regularizers import Ivanov
 
 X, y = make_friedman1(3000, 5, noise=1, random_state=0)
@@ -22,7 +22,7 @@ NODES = {"kernel": "rbf", "gamma": 1.0, "n_components": 12}
 @pytest.fixture
 def compare(monkeypatch):
     """Fit as usual, and then as if the rows were many and the features not stored."""
-    descend = tall.descend
+    descend = feature_space.descend
 
     def check(model, targets=y):
         targets = targets > 14 if is_classifier(model) else targets
@@ -32,8 +32,8 @@ def compare(monkeypatch):
             outcomes.append(descend(*arguments))
             return outcomes[-1]
 
-        monkeypatch.setattr(tall, "descend", spy)
-        monkeypatch.setattr(groups, "_MOST_COLUMNS", 0)  # As with many groups in use.
+        monkeypatch.setattr(feature_space, "descend", spy)
+        monkeypatch.setattr(group_newton, "_MOST_COLUMNS", 0)  # As with many in use.
         monkeypatch.setattr(rows, "MANY_ROWS", 0)
         monkeypatch.setattr(rows, "STORED_BYTES", 0)
         monkeypatch.setattr(row_sampling, "_CHEAP_WIDTH", 0)

@@ -54,13 +54,13 @@ class SchattenElement(SpectralElement):
         symmetric, skew, outside = map(self.spectrum.quotients, (-1, 1, 0))
         return (symmetric + skew) / 2, (symmetric - skew) / 2, outside[:, 0]
 
-    def bend(self, change: Vector) -> Vector:
+    def hessian_product(self, change: Vector) -> Vector:
         own, mirrored, outside = self._gains
-        turned = self._tall(change) @ self._V
-        core = self._U.T @ turned
+        rotated = self._tall(change) @ self._V
+        core = self._U.T @ rotated
         scaled = own * core + mirrored * core.T
         np.fill_diagonal(scaled, self.spectrum.jacobian @ core.diagonal())
-        total = self._U @ (scaled - core * outside) + turned * outside
+        total = self._U @ (scaled - core * outside) + rotated * outside
         return self._tall(total @ self._V.T)
 
     def features(self, left: Vector, right: Vector) -> Vector:
@@ -113,7 +113,7 @@ class FrobeniusElement(MatrixElement):
     def dual_norm(self) -> float:
         return self.norm
 
-    def bend(self, change: Vector) -> Vector:
+    def hessian_product(self, change: Vector) -> Vector:
         return change
 
     def features(self, left: Vector, right: Vector) -> Vector:

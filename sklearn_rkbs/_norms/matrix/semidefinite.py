@@ -40,7 +40,7 @@ class SemidefiniteElement(SpectralElement):
     def _gains(self) -> Vector:
         return self.spectrum.quotients(-1)
 
-    def bend(self, change: Vector) -> Vector:
+    def hessian_product(self, change: Vector) -> Vector:
         core = self._U.T @ change @ self._U
         scaled = self._gains * (core + core.T) / 2
         np.fill_diagonal(scaled, self.spectrum.jacobian @ core.diagonal())

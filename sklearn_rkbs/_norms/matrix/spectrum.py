@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace
@@ -22,9 +22,12 @@ from sklearn_rkbs._norms.weighting import power_mean
 
 # From this p up to 2, Newton's method does well on the exact map.
 _EASY_P = 1.15
+# Each sharpening divides the softness by this. More would cost more Newton steps.
 _SHARPENING = 3.0
 # Rounding errors in w grow as 1 / softness.
 _MOST_SHARPENINGS = 14
+# Closer than this share of the largest, two values have no digits for a quotient.
+_DISTINCT = 1e-11
 
 
 def vector_norm(sizes: Vector, exponent: float) -> float:
@@ -56,9 +59,9 @@ class DualSpectrum:
         if not self.w.any():
             return np.diag(self._slopes)
         gradient = (self.w / vector_norm(self.w, self.p)) ** (self.p - 1)
-        spread = self._slopes * gradient
-        coupling = (2 - self.p) / (1 + (2 - self.p) * (gradient @ spread))
-        return np.asarray(np.diag(self._slopes) - coupling * np.outer(spread, spread))
+        scaled = self._slopes * gradient
+        coupling = (2 - self.p) / (1 + (2 - self.p) * (gradient @ scaled))
+        return np.asarray(np.diag(self._slopes) - coupling * np.outer(scaled, scaled))
 
     def jacobian_root(self) -> Vector:
         """Return a matrix B with B B' the Jacobian."""
@@ -69,7 +72,7 @@ class DualSpectrum:
         """Return (w_i + sign w_j) / (s_i + sign s_j), or its limit at 0 / 0."""
         rise, run = self.w[:, None] + sign * self.w, self.s[:, None] + sign * self.s
         limits = (self._slopes[:, None] + abs(sign) * self._slopes) / (1 + abs(sign))
-        apart = np.abs(run) > 1e-11 * np.abs(self.s).max()
+        apart = np.abs(run) > _DISTINCT * np.abs(self.s).max()
         return np.asarray(np.maximum(np.divide(rise, run, out=limits, where=apart), 0))
 
     @cached_property
@@ -80,7 +83,7 @@ class DualSpectrum:
             return np.full_like(self.s, slope)
         if self.p == 1 or not self.w.any():
             return np.asarray((self.w > 0) / (self.softness or 1.0))
-        shares = np.maximum(self.w / vector_norm(self.w, self.p), 1e-300)
+        shares = np.maximum(self.w / vector_norm(self.w, self.p), TINY)
         stiffness = self.softness + (self.p - 1) * shares ** (self.p - 2)
         return np.asarray((self.s >= 0) / stiffness)
 
@@ -205,7 +208,7 @@ class SpectralElement(MatrixElement):
     def model_values(self) -> Vector:
         if self.space.guess is None:
             return self.values
-        change = self._model.bend(self.lifted - self.space.guess)
+        change = self._model.hessian_product(self.lifted - self.space.guess)
         return self.space.observations.read(self._model.matrix + change)
 
     def curvature(self, single: bool) -> Gram:

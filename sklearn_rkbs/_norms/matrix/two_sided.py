@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace, outer_rows
 
@@ -38,7 +38,7 @@ class TwoSidedElement(MatrixElement):
         self.space, self.lifted = space, lifted
         self._k, self._l = space.row_spectrum[:, None], space.column_spectrum
         squares = lifted**2 if lifted.any() else np.ones_like(lifted)
-        self._t = brentq(lambda t: np.vdot(squares, self._slope(t)), 0, 1, xtol=1e-300)
+        self._t = brentq(lambda t: np.vdot(squares, self._slope(t)), 0, 1, xtol=TINY)
         self._gains = self._t * (1 - self._t) / self._mixture(self._t)
         self.matrix = self._gains * lifted
 
@@ -50,10 +50,10 @@ class TwoSidedElement(MatrixElement):
         return (self._l * (1 - t) ** 2 - self._k * t**2) / self._mixture(t) ** 2
 
     @cached_property
-    def _drift(self) -> Vector:
+    def _rank_one(self) -> Vector:
         """The v whose v v' is what the movement of t adds to the Hessian."""
-        bending = self._k * self._l / self._mixture(self._t) ** 3
-        concavity = float(np.vdot(self.lifted**2, bending))
+        second_derivatives = self._k * self._l / self._mixture(self._t) ** 3
+        concavity = float(np.vdot(self.lifted**2, second_derivatives))
         return np.asarray(self._slope(self._t) * self.lifted / (concavity or 1) ** 0.5)
 
     @property
@@ -69,9 +69,9 @@ class TwoSidedElement(MatrixElement):
         squares = self.matrix**2
         return float(sum(np.sum(squares * side) ** 0.5 for side in (self._k, self._l)))
 
-    def bend(self, change: Vector) -> Vector:
-        along = float(np.vdot(self._drift, change))
-        return np.asarray(self._gains * change + along * self._drift)
+    def hessian_product(self, change: Vector) -> Vector:
+        along = float(np.vdot(self._rank_one, change))
+        return np.asarray(self._gains * change + along * self._rank_one)
 
     def row_gains(self) -> Vector:
         return np.diag(np.sqrt(self._gains @ self._l / self._l.sum()))
@@ -79,4 +79,4 @@ class TwoSidedElement(MatrixElement):
     def features(self, left: Vector, right: Vector) -> Vector:
         pairs = outer_rows(left, right)
         scaled = pairs * np.sqrt(self._gains).ravel()
-        return np.column_stack([scaled, pairs @ self._drift.ravel()])
+        return np.column_stack([scaled, pairs @ self._rank_one.ravel()])

@@ -10,31 +10,27 @@ new u, so a step can end in a certificate however rough the curvature is.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector, like, take
+from sklearn_rkbs._backend.arrays import TINY, Indices, Vector, like, take
 from sklearn_rkbs._linalg.factors import Cholesky, equilibrated_inverse
-from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Gram, Inverse
-from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Inverse
+from sklearn_rkbs._linalg.intercepts import as_matrix
 from sklearn_rkbs._linalg.running import RunningSum
 from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.problem import Problem
-from sklearn_rkbs._solver.row_sampling import Sampler, Screen
-from sklearn_rkbs._solver.stiff import Frame
-from sklearn_rkbs._solver.subproblem import State, Subproblem
+from sklearn_rkbs._solver.row_sampling import SampledRows, Sampler, Screen
+from sklearn_rkbs._solver.solution import Iterate
+from sklearn_rkbs._solver.stiff import Coordinates
+from sklearn_rkbs._solver.subproblem import ROUNDING, State, Subproblem
 
+# A guard: a subproblem ends well before, by its goal or its patience.
 _MOST_STEPS = 300
+# After so many steps whose descent is mere rounding, ``newton`` takes over.
 _PATIENCE = 3
-
-
-def applies(problem: Problem, gram: Gram, stiff: bool) -> bool:
-    """Tell whether the problem has explicit features, and is best solved in them."""
-    if not (isinstance(problem.design, np.ndarray) and isinstance(gram, FeatureGram)):
-        return False
-    return gram.features.tall or (stiff and gram.features.narrow)
 
 
 class End(NamedTuple):
@@ -43,24 +39,6 @@ class End(NamedTuple):
     state: State
     #: On a stiff problem, the lift of a, with the digits that rounding a has lost.
     lifted: Vector | None = None
-
-
-@dataclass
-class _Progress:
-    """What one subproblem hands on to the next, whose solution is close by."""
-
-    sampler: Sampler
-    #: A loss with kinks is smoothed over this width, around this dual vector.
-    width: float
-    anchor: Vector
-    #: The predictions; only roughly, outside the screen.
-    z: Vector
-    screen: Screen | None = None
-    #: The gap that the last subproblem began with.
-    gap: float = math.inf
-    #: The products of these features with each column of the weighted design.
-    features: RowMatrix | None = None
-    sums: list[RunningSum] = field(default_factory=list)
 
 
 class _Model(NamedTuple):
@@ -84,35 +62,38 @@ class _Hessian:
     curvature: Vector
     inner: Inverse
     #: How u makes up for each offset.
-    spread: Vector
+    coupling: Vector
     schur: Vector
 
-    def solve(self, pull: Vector, imbalance: Vector) -> _Move:
-        db = np.linalg.solve(self.schur, imbalance - self.spread @ pull)
-        du = self.inner(pull) - db @ self.spread
-        return _Move(du, db, -float(pull @ du + imbalance @ db))
+    def solve(self, residual: Vector, imbalance: Vector) -> _Move:
+        db = np.linalg.solve(self.schur, imbalance - self.coupling @ residual)
+        du = self.inner(residual) - db @ self.coupling
+        return _Move(du, db, -float(residual @ du + imbalance @ db))
 
 
 class _Descent:
     """The steps on one subproblem, in the unknowns u and b."""
 
     def __init__(
-        self, sub: Subproblem, start: State, progress: _Progress, frame: Frame | None
+        self,
+        sub: Subproblem,
+        gram: FeatureGram,
+        start: State,
+        progress: SampledRows,
+        stiff: Coordinates | None,
     ) -> None:
-        assert isinstance(sub.gram, FeatureGram)
         self.sub, self.start, self.progress = sub, start, progress
-        assert isinstance(sub.problem.design, np.ndarray)
-        self.loss, self.design = sub.problem.loss, sub.problem.design
-        self.features, self.metric = sub.gram.features, sub.gram.metric
+        self.loss, self.design = sub.problem.loss, as_matrix(sub.problem.design)
+        self.features, self.metric = gram.features, gram.metric
         if progress.features is not self.features:
             progress.features = self.features
             progress.sums = [
                 RunningSum(self.features.sparse_sum) for _ in self.design.T
             ]
-        self.frame = frame
-        self.lifted = frame.lifted if frame else self.features.transposed_dot(start.a)
-        if frame:
-            self.metric = DiagonalMetric(frame.scales)
+        self.stiff = stiff
+        self.lifted = stiff.lifted if stiff else self.features.transposed_dot(start.a)
+        if stiff:
+            self.metric = DiagonalMetric(stiff.scales)
         self.u, self.b = np.zeros(self.features.width), start.offsets
         self.widest, self.idle = _width(sub.problem, math.inf), 0
         self.hessian: _Hessian | None = None
@@ -126,12 +107,12 @@ class _Descent:
         return self.loss.response(z, progress.anchor, smoothing)
 
     def objective(self, z: Vector, u: Vector) -> float:
-        penalty = self.start.a @ self.start.values / 2 + u @ self.resistance(u) / 2
+        penalty = self.start.a @ self.start.values / 2 + u @ self.penalty_hessian(u) / 2
         return float(self.loss.value(z) + penalty + self.reduced(self.lifted) @ u)
 
-    def resistance(self, u: Vector) -> Vector:
+    def penalty_hessian(self, u: Vector) -> Vector:
         """Return the Hessian of the penalty times u."""
-        return self.frame.resistance(u) if self.frame else u / self.sub.factor
+        return self.stiff.penalty_hessian(u) if self.stiff else u / self.sub.factor
 
     def goal(self, z: Vector, u: Vector, gap: float) -> float:
         """Return the gap to reach, given a point and its gap."""
@@ -145,20 +126,20 @@ class _Descent:
         """Return the move to the minimum of the model."""
         a = model.wanted - model.curvature * self.lag
         lifted = self.features.transposed_dot(a) - self.lifted
-        pull = self.reduced(lifted) - self.resistance(self.u)
+        residual = self.reduced(lifted) - self.penalty_hessian(self.u)
         if not (
             self.hessian and np.array_equal(self.hessian.curvature, model.curvature)
         ):
             self.hessian = None  # Free the old factor before building the next.
             self.hessian = self.factored(model.curvature)
-        return self.hessian.solve(pull, a @ self.design)
+        return self.hessian.solve(residual, a @ self.design)
 
     def factored(self, curvature: Vector) -> _Hessian:
         root, ridge = self.metric.root, 1 / self.sub.factor
         moment = root(root(self.features.running_moment(curvature)).T)
-        if frame := self.frame:
-            bend = np.outer(ridge * frame.bend * frame.axis, frame.axis)
-            moment += like(bend, moment)
+        if stiff := self.stiff:
+            rank_one = np.outer(ridge * stiff.axis_weight * stiff.axis, stiff.axis)
+            moment += like(rank_one, moment)
             inner = equilibrated_inverse(moment, ridge)
         else:
             inner = Cholesky(moment, ridge).solve
@@ -166,12 +147,12 @@ class _Descent:
         sums = zip(self.progress.sums, weighted, strict=True)
         shape = (len(weighted), self.features.width)
         cross = np.reshape([self.reduced(total(row)) for total, row in sums], shape)
-        spread = np.reshape([inner(row) for row in cross], shape)
-        schur = weighted @ self.design - cross @ spread.T
+        coupling = np.reshape([inner(row) for row in cross], shape)
+        schur = weighted @ self.design - cross @ coupling.T
         # With no curvature at all, b gets a huge step that the line search cuts.
         least = 1e-15 * curvature.sum() + 1e-12 * self.sub.problem.curvature
         schur += least * np.eye(len(schur))
-        return _Hessian(curvature, inner, spread, schur)
+        return _Hessian(curvature, inner, coupling, schur)
 
     def values(self, u: Vector, rows: Indices | None = None) -> Vector:
         coefficients = self.metric.root_transposed(u[None, :])[0]
@@ -212,10 +193,10 @@ class _Descent:
 
     def end(self, state: State, u: Vector) -> End | None:
         """Return the solution, unless a stiff problem's u and a do not agree yet."""
-        if not self.frame:
+        if not self.stiff:
             return End(state)
         a = self.sub.problem.feasible(state.a)
-        lifted = self.frame.lift(a, u)
+        lifted = self.stiff.lift(a, u)
         return None if lifted is None else End(state._replace(a=a), lifted)
 
     def balanced(self, a: Vector, curvature: Vector) -> Vector:
@@ -226,11 +207,11 @@ class _Descent:
 
     def length(self, wanted: Vector, move: _Move, change: Vector) -> float:
         """Return how far to go along the move."""
-        z, bend = self.progress.z, move.du @ self.resistance(move.du)
+        z, quadratic = self.progress.z, move.du @ self.penalty_hessian(move.du)
 
         def slope(t: float) -> float:
-            turned = wanted - self.response(z + t * change)[0]
-            return float(move.slope + t * bend + turned @ change)
+            fall = wanted - self.response(z + t * change)[0]
+            return float(move.slope + t * quadratic + fall @ change)
 
         # Where rows lose their curvature along the way, Newton's step falls short.
         for reach in (1.0, 2.0, 4.0):
@@ -245,11 +226,11 @@ class _Descent:
         progress = self.progress
         wanted, curvature = self.response(progress.z)
         damped = self.damping.added_to(curvature)
-        model = _Model(wanted, progress.sampler.thin(damped))
+        model = _Model(wanted, progress.sampler.sample(damped))
         move = self.direction(model)
         screen = progress.screen if may_estimate else None
         rows = seen = screen.rows if screen else None
-        if may_estimate and not screen and self.is_telling(model.curvature):
+        if may_estimate and not screen and self.sample_shows_gap(model.curvature):
             seen = np.flatnonzero(model.curvature)
         change = self.change(move, seen)
         trusted = screen.share(change) if screen else math.inf
@@ -263,7 +244,7 @@ class _Descent:
             self.resume(move, change, rows)
             return None
         length = min(self.length(wanted, move, change), trusted)
-        assumed = model.curvature @ change**2 + move.du @ self.resistance(move.du)
+        assumed = model.curvature @ change**2 + move.du @ self.penalty_hessian(move.du)
         progress.sampler.review(curvature * change**2, assumed)
         self.damping.learn(self.response, progress.z, wanted, change, length)
         self.advance(move, change, length, rows)
@@ -271,7 +252,7 @@ class _Descent:
         self.adapt_smoothing(-move.slope, length)
         return None
 
-    def is_telling(self, curvature: Vector) -> bool:
+    def sample_shows_gap(self, curvature: Vector) -> bool:
         """Tell whether the sampled rows show the gap, and cost less than a pass."""
         count, features = int(np.count_nonzero(curvature)), self.features
         return bool(features.compute) and 8 * features.width < count < features.size / 4
@@ -320,28 +301,33 @@ class _Descent:
 
 def _width(problem: Problem, gap: float) -> float:
     """Return a smoothing under which Newton's method closes this gap quickly."""
-    excess = max(min(gap, problem.scale), 1e-13 * problem.scale, 1e-300)
+    excess = max(min(gap, problem.scale), ROUNDING * problem.scale, TINY)
     return 2 * excess / float(problem.loss.weights.sum())
 
 
-def descend(sub: Subproblem, state: State, frame: Frame | None) -> End | None:
-    """Return a state that reaches the goal, if one is found."""
-    assert isinstance(sub.gram, FeatureGram)
-    if frame:
-        state = state._replace(values=sub.gram.features.dot(frame.origin))
-    problem, gap = sub.problem, sub.progress(state)[0]
-    if "tall" not in problem.notes:
-        sampler = Sampler(sub.gram.size, sub.gram.features.width)
+def descend(sub: Subproblem, state: State, stiff_at: Iterate | None) -> End | None:
+    """Return a state that reaches the goal, if one is found.
+
+    A stiff problem gives the point that its Newton step starts from.
+    """
+    problem, gram, stiff = sub.problem, sub.gram.factored, None
+    assert gram is not None  # The table of methods sees to that.
+    if stiff_at:
+        stiff = Coordinates.of(sub, gram, stiff_at)
+        state = state._replace(values=gram.features.dot(stiff.origin))
+    gap, workspace = sub.progress(state)[0], problem.workspace
+    if workspace.rows is None:
+        sampler = Sampler(gram.size, gram.features.width)
         z = state.values + problem.design @ state.offsets
-        problem.notes["tall"] = _Progress(sampler, _width(problem, gap), state.a, z)
-    progress: _Progress = problem.notes["tall"]
+        workspace.rows = SampledRows(sampler, _width(problem, gap), state.a, z)
+    progress = workspace.rows
     # A gap that hardly moved shows that the last estimate of it was wrong.
-    may_estimate = not (frame or 0.5 * progress.gap < gap < 2 * progress.gap)
-    descent, progress.gap = _Descent(sub, state, progress, frame), gap
+    may_estimate = not (stiff or 0.5 * progress.gap < gap < 2 * progress.gap)
+    descent, progress.gap = _Descent(sub, gram, state, progress, stiff), gap
     for _ in range(_MOST_STEPS):
         if solution := descent.step(may_estimate):
             return solution
         if descent.idle > _PATIENCE:
             break
-    del problem.notes["tall"]
+    workspace.rows = None
     return None

@@ -13,18 +13,27 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._solver import dual
+from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
+from sklearn_rkbs._solver.subproblem import ROUNDING
 from sklearn_rkbs.regularizers import LossBound, Regularizer
 
+# A guard: searches end well before, by their gap or their patience.
 _MOST_POINTS = 100
+# At first, one point may use this share of the allowed gap. It falls if need be.
+_GAP_SHARE = 0.2
+# So many points are tried for a better f before f = 0 is accepted within tol.
+_POINTS_AGAINST_ZERO = 12
+# Strengths stay within this factor of 1, so that float64 holds their products.
+_STRENGTH_RANGE = 1e250
+# How far alpha may move from the first guess, to put the minimiser near a norm.
+_ALPHA_RANGE = 1e6
 # A point is solved to this share of the gap that the search has left.
 _ROUGHNESS = 0.003
 # A phi that is not convex may never outgrow the loss. Its search ends this far below
 # the first strength, where float64 runs out, and covers the norms up to there.
 _PATH_END = 1e-8
-# The most that one step beyond the known path scales the strength by.
-_STRIDE = 30.0
 # The search ends after so many points in a row that hardly narrow its gap, or so many
 # in all that did not converge either.
 _PATIENCE = 20
@@ -39,12 +48,10 @@ def solve(
     start: Iterate | None = None,
 ) -> Solution:
     """Minimise ``loss + alpha * regularizer(norm)``, for a positive alpha."""
-    if regularizer.squared:
-        return dual.minimize(problem, alpha, options, start)
     return _Search(problem, regularizer, alpha, options).run(start)
 
 
-def solve_at_path_point(
+def solve_at_point(
     problem: Problem,
     regularizer: Regularizer,
     strength: float,
@@ -55,8 +62,6 @@ def solve_at_path_point(
 
     Every convex phi then gives that same point. Any other gives one near it.
     """
-    if regularizer.squared:
-        return dual.minimize(problem, strength, options, start)
     if not regularizer.scalable:
         return solve(problem, regularizer, strength, options, start)
     first = dual.minimize(problem, strength, options, start)
@@ -74,12 +79,12 @@ def _near(search: "_Search", norm: float) -> Solution:
     that fits the noise. The search is then confined to norms up to the one wanted.
     """
     alpha, solution = search.alpha, search.run(None)
-    while solution.point.norm > 2 * norm > 0 and search.alpha < 1e6 * alpha:
+    while solution.point.norm > 2 * norm > 0 and search.alpha < _ALPHA_RANGE * alpha:
         solution = search.reweighed(1.5 * search.alpha)
     if not norm / 2 <= solution.point.norm <= 2 * norm:
         search.confine(norm)
         solution = search.reweighed(alpha)
-        while solution.point.norm < norm / 2 and search.alpha > 1e-6 * alpha:
+        while solution.point.norm < norm / 2 and search.alpha > alpha / _ALPHA_RANGE:
             solution = search.reweighed(search.alpha / 2)
     return solution
 
@@ -97,11 +102,12 @@ class _Search:
     ) -> None:
         self.problem, self.regularizer, self.alpha = problem, regularizer, alpha
         self.options, self.n_iter, self.stopped = options, 0, False
+        self.used = [Method.PATH_SEARCH]
         self.path: list[Iterate] = []
         #: For each strength, the gap that solving again could remove.
         self.errors: dict[float, float] = {}
         #: The share of the allowed gap that a single point may use.
-        self.care = 0.2
+        self.gap_share = _GAP_SHARE
         #: The height, slope and strength of each line; the first is loss >= 0.
         self.lines, self.reach = [(0.0, 0.0, 0.0)], math.inf
         self.duals = [np.zeros(len(problem.loss.targets))]
@@ -118,13 +124,14 @@ class _Search:
     def add(self, solution: Solution) -> None:
         """Use a point of the path for both bounds."""
         self.n_iter += solution.n_iter
+        self.used += solution.methods
         self.stopped |= solution.status == "stopped"
-        witness, phi = solution.witness or solution.point, self.regularizer
-        slope = self._add_line(witness)[1]
+        bound_point, phi = solution.bound_point or solution.point, self.regularizer
+        slope = self._add_line(bound_point)[1]
         # A line steeper than phi bounds little. Shrinking a keeps it feasible.
         growth = self.alpha * phi.derivative(solution.point.norm) if phi.convex else 0.0
         if 0 < growth < slope:
-            self._add_line(witness, growth / slope)
+            self._add_line(bound_point, growth / slope)
         if solution.point.norm > 0:
             strength = solution.point.strength
             self.path = [point for point in self.path if point.strength != strength]
@@ -139,7 +146,7 @@ class _Search:
 
     def reweighed(self, alpha: float) -> Solution:
         """Search with another alpha. The points and their lines do not depend on it."""
-        self.alpha, self.care = alpha, 0.2
+        self.alpha, self.gap_share = alpha, _GAP_SHARE
         self.best, self.objective = self.zero, self._objective(self.zero, 0.0)
         for point in self.path:
             self._offer(point, point.norm)
@@ -151,11 +158,14 @@ class _Search:
         norm, idle, failures = self._raise_bound(), 0, 0
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
-            hopeful = self.best.norm == 0 and norm > 0 and visits < 12
-            if self.gap <= (1e-13 * self.problem.scale if hopeful else self._allowed):
+            hopeful = self.best.norm == 0 and norm > 0 and visits < _POINTS_AGAINST_ZERO
+            if self.gap <= (
+                ROUNDING * self.problem.scale if hopeful else self._allowed
+            ):
                 break
             strength = self._next_strength(norm)
-            if self.stopped or self._steps_left == 0 or not 1e-250 < strength < 1e250:
+            in_range = 1 / _STRENGTH_RANGE < strength < _STRENGTH_RANGE
+            if self.stopped or self._steps_left == 0 or not in_range:
                 break
             nearest = min(
                 self.path,
@@ -171,12 +181,13 @@ class _Search:
                 break
             close = self.gap < max(1e3 * self._allowed, 1e-3 * self.objective)
             if idle and (close or steps == self.n_iter):
-                self.care *= 0.3  # The points' own errors may be what is left.
+                self.gap_share *= 0.3  # The points' own errors may be what is left.
         short: Status = "stopped" if self.stopped else "stalled"
         short = "max_iter" if self._steps_left == 0 else short
         status = "converged" if self.gap <= self._allowed else short
         best = replace(self.best, proof=self._proof(norm))
-        return Solution(self.alpha, self.objective, self.gap, self.n_iter, status, best)
+        certificate = self.alpha, self.objective, self.gap, self.n_iter, status
+        return Solution(*certificate, best, tuple(self.used))
 
     def _resume(self, start: Iterate) -> None:
         """Take up an earlier result, which for the same problem needs no more steps."""
@@ -212,8 +223,7 @@ class _Search:
 
     @property
     def _steps_left(self) -> int:
-        limit = self.options.max_iter
-        return max(limit - self.n_iter, 0) if limit >= 0 else -1
+        return self.options.after(self.n_iter).max_iter
 
     def _visit(self, strength: float, start: Iterate | None, roughly: bool) -> bool:
         """Add the path's point at this strength, as exactly as the search needs yet.
@@ -223,20 +233,22 @@ class _Search:
 
         # However small the penalty is beside the loss, the line's slope depends on it.
         penalty = strength * start.norm**2 if start else math.inf
-        ceiling = max(0.01 * self.care * penalty, 1e-13 * self.problem.scale)
+        ceiling = max(0.01 * self.gap_share * penalty, ROUNDING * self.problem.scale)
 
         def allowed(objective: float) -> float:
             estimate = max(self.bound, min(objective, self.objective) / 4)
-            final = self.care * self.problem.allowed_gap(self.options.tol, estimate)
+            final = self.gap_share * self.problem.allowed_gap(
+                self.options.tol, estimate
+            )
             # At a kink, a point's error in norm is the square root of its gap.
-            share = min(_ROUGHNESS, self.care, self.gap / (self.objective or 1))
+            share = min(_ROUGHNESS, self.gap_share, self.gap / (self.objective or 1))
             rough = share * min(self.gap, objective)
             if self.best.norm == 0 and rough < final:  # It takes more to beat f = 0.
                 return max(rough, 1e-3 * final)
             return min(max(final, roughly * rough), ceiling)
 
-        inner = Options(self.options.tol, self._steps_left)
-        solution = dual.minimize(self.problem, strength, inner, start, allowed)
+        inner = Options(self.options.tol, self._steps_left, allowed_gap=allowed)
+        solution = dual.minimize(self.problem, strength, inner, start)
         self.add(solution)
         end = _PATH_END if solution.status == "converged" else _PATH_END**0.5
         if not self.regularizer.convex and strength < end * self.first_strength:
@@ -264,14 +276,15 @@ class _Search:
             strength = nearest.strength * nearest.norm / norm * (1 + 1e-15)
             self._offer(replace(nearest, strength=strength), norm)
         if self.options.report:
-            self.stopped |= self.options.report(self.objective, self.gap, "path search")
+            self.stopped |= self.options.report(
+                self.objective, self.gap, Method.PATH_SEARCH
+            )
         return norm
 
     def _objective(self, point: Iterate, norm: float) -> float:
-        z = point.factor * point.element.values + self.problem.design @ point.offsets
         with np.errstate(over="ignore"):
             penalty = self.alpha * float(self.regularizer(np.float64(norm)))
-        return self.problem.loss.value(z) + penalty
+        return self.problem.loss.value(point.predictions(self.problem)) + penalty
 
     def _offer(self, point: Iterate, norm: float) -> None:
         objective = self._objective(point, norm)
@@ -280,11 +293,11 @@ class _Search:
 
     def _next_strength(self, norm: float) -> float:
         if not self.path:
-            return self.first_strength / _STRIDE ** (len(self.lines) - 2)
+            return self.first_strength / dual.STRIDE ** (len(self.lines) - 2)
         if not self.regularizer.convex:
             return self._between_lines(norm)
         nearest = self._nearest(norm).strength
-        too_rough = self.errors[nearest] > max(self.care, _ROUGHNESS) * self.gap
+        too_rough = self.errors[nearest] > max(self.gap_share, _ROUGHNESS) * self.gap
         return nearest if too_rough else self._balancing()
 
     def _nearest(self, norm: float) -> Iterate:
@@ -323,9 +336,9 @@ class _Search:
             high = strengths[strengths > low].min(initial=math.inf)
         # Where rounding decides which line is flattest, bisecting would never end.
         if low == 0 or (open_ended and high < 2 * low):
-            return min(point.strength for point in self.path) / _STRIDE
+            return min(point.strength for point in self.path) / dual.STRIDE
         if high == math.inf:
-            return max(point.strength for point in self.path) * _STRIDE
+            return max(point.strength for point in self.path) * dual.STRIDE
         known = np.log(np.sort(strengths[(low <= strengths) & (strengths <= high)]))
         widest = np.diff(known).argmax()
         return math.exp(known[widest : widest + 2].mean())
@@ -342,5 +355,5 @@ def _next_root(x: Vector, y: Vector) -> float:
         return float(x[-1] + step if quick and inside else (low + high) / 2)
     # Overshoot a little, to get a bracket; and on a plateau, ever more.
     length = 1.1 * abs(step) + 1e-12 if quick else 4 * abs(x[-1] - x[-2])
-    length = min(length, math.log(_STRIDE))
+    length = min(length, math.log(dual.STRIDE))
     return float(high - length if math.isfinite(high) else low + length)

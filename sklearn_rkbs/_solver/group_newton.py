@@ -1,0 +1,273 @@
+"""Primal Newton steps where the norm sums the lengths of groups of coefficients.
+
+Few groups are used in the end. A step takes those in use and the most promising
+others, and minimises the loss's quadratic model over them.
+
+In terms of each group's length and angle the penalty is smooth, and its kinks become
+the bounds length >= 0. A step on the model eliminates the angles and solves for the
+lengths within those bounds, so that groups come and go many at a time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from sklearn_rkbs._backend.arrays import TINY, Indices, Vector, to_host
+from sklearn_rkbs._backend.threads import one_blas_thread
+from sklearn_rkbs._linalg.elementwise import column_lengths
+from sklearn_rkbs._linalg.factors import Cholesky
+from sklearn_rkbs._linalg.intercepts import as_matrix, ratio
+from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._solver.newton import Damping, line_search
+from sklearn_rkbs._solver.problem import Groups, Problem
+from sklearn_rkbs._solver.smo import smo
+from sklearn_rkbs._solver.solution import Iterate
+
+# A Hessian of so few groups costs less than the pass that would find more of them.
+_LEAST_JOINING = 48
+# A group joins a little before its correlation reaches the level, as that will move.
+_JOINING_SHARE = 0.8
+# Beyond this many coefficients in use, their Hessian costs more than dual steps do.
+_MOST_COLUMNS = 3000
+# Finding f again from its dual vector magnifies rounding errors by the stiffness.
+_MOST_STIFFNESS = 1e8
+# After so many steps in a row without progress, the dual steps take over.
+_PATIENCE = 4
+# Steps that are cut short again and again show a loss that acts like one with kinks.
+_MOST_SHORT_STEPS = 12
+# The model is only local, so it is solved to this share, in at most so many steps.
+_MODEL_REDUCTION, _MOST_POLAR_STEPS = 0.01, 30
+
+
+def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
+    """Yield points while they improve."""
+    descent = _Descent(problem, start.element.groups(), start)
+    correlation, least, idle = descent.point().lifted, np.inf, 0
+    while idle < _PATIENCE and descent.short_steps < _MOST_SHORT_STEPS:
+        chosen = descent.promising(correlation.reshape(descent.g.shape))
+        if not 0 < len(chosen) * len(descent.g) <= _MOST_COLUMNS:
+            return
+        before = descent.objective
+        violation = descent.step(chosen)
+        if not descent.g.any() or not descent.stiffness < _MOST_STIFFNESS:
+            return
+        point = descent.point()
+        yield point
+        improved = violation < 0.5 * least or descent.objective < (1 - 1e-4) * before
+        correlation, least = point.lifted, min(least, violation)
+        idle = 0 if improved else idle + 1
+
+
+class _Descent:
+    """The coefficients g of the features, with a column for each group, and b."""
+
+    def __init__(self, problem: Problem, groups: Groups, start: Iterate) -> None:
+        self.problem, self.design, self.groups = (
+            problem,
+            as_matrix(problem.design),
+            groups,
+        )
+        self.strength, self.b = start.strength, start.offsets
+        self.g = start.factor * groups.coefficients
+        self.z = start.factor * start.element.values + self.design @ self.b
+        crowded = self.g.size > 4 * _LEAST_JOINING and column_lengths(self.g).all()
+        if crowded or not self.objective < problem.scale:
+            self.g, self.b = np.zeros_like(self.g), problem.first_offsets
+            self.z = self.design @ self.b
+        self.damping, self.short_steps = Damping(len(self.z)), 0
+        #: The loss's curvature over the penalty's, at the groups in use.
+        self.stiffness = 0.0
+
+    @property
+    def objective(self) -> float:
+        penalty = self.strength * float(column_lengths(self.g).sum()) ** 2
+        return self.problem.loss.value(self.z) + penalty
+
+    def response(self, z: Vector) -> tuple[Vector, Vector]:
+        return self.problem.loss.response(z, np.zeros_like(z), 0.0)
+
+    def point(self) -> Iterate:
+        """Return the dual iterate whose function is this one, if this is optimal."""
+        a = self.problem.feasible(self.response(self.z)[0])
+        space = self.groups.weighted(column_lengths(self.g))
+        lifted = space.lift(a)
+        return Iterate(a, lifted, space.element(a, lifted), self.b, self.strength)
+
+    def promising(self, correlation: Vector) -> Indices:
+        """Return the groups in use, and the others of the largest correlation."""
+        used = column_lengths(self.g) > 0
+        scores, count = (
+            np.where(used, np.inf, column_lengths(correlation)),
+            int(used.sum()),
+        )
+        best = np.argsort(-scores)[: count + max(count // 2, _LEAST_JOINING)]
+        level = GroupedPoint(self.g, correlation, self.strength).level
+        return np.sort(best[scores[best] > _JOINING_SHARE * level])
+
+    def step(self, chosen: Indices) -> float:
+        """Move these groups and b, and return how far from optimal they were."""
+        g, (size, count) = self.g[:, chosen], self.g.shape
+        columns = np.ravel(chosen + count * np.arange(size)[:, None])
+        features = self.groups.features.select(columns)
+        a, curvature = self.response(self.z)
+        curvature = self.damping.added_to(curvature)
+        hessian, correlation, coupling, shift = _model(
+            features, self.design, a, curvature
+        )
+        point = GroupedPoint(g, correlation.reshape(g.shape), self.strength)
+        with one_blas_thread():
+            moved = _minimize_model(hessian, point, _MODEL_REDUCTION)
+        db = shift - coupling @ (moved - g).ravel()
+        change = features.dot((moved - g).ravel()) + self.design @ db
+        # By convexity the norm lies below its chord.
+        norm, growth = (
+            column_lengths(g).sum(),
+            (column_lengths(moved) - column_lengths(g)).sum(),
+        )
+
+        def slope(t: float) -> float:
+            fall = self.response(self.z + t * change)[0] @ change
+            return float(2 * self.strength * (norm + t * growth) * growth - fall)
+
+        t = line_search(slope, slope(0.0))
+        self.damping.learn(self.response, self.z, a, change, t)
+        self.short_steps += t < 0.3
+        self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
+        self.b, self.z = self.b + t * db, self.z + t * change
+        shares = np.tile(column_lengths(moved), size) / (
+            column_lengths(moved).sum() or 1.0
+        )
+        self.stiffness = float(shares @ hessian.diagonal()) / (2 * self.strength)
+        return point.violation
+
+
+def _model(
+    features: RowMatrix, design: Vector, a: Vector, curvature: Vector
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """Return the Hessian of the loss and minus its gradient, with b kept at its best.
+
+    That b moves by ``shift - coupling @ (the change in g)``; those two come last.
+    """
+    weighted = design.T * curvature
+    cross = np.reshape(
+        [features.transposed_dot(row) for row in weighted],
+        (len(weighted), features.width),
+    )
+    inverse = np.linalg.pinv(weighted @ design, hermitian=True)
+    coupling, shift = inverse @ cross, inverse @ (a @ design)
+    hessian = to_host(features.moment(curvature))
+    if len(cross):
+        hessian -= cross.T @ coupling
+    return hessian, features.transposed_dot(a) - shift @ cross, coupling, shift
+
+
+@dataclass(frozen=True)
+class GroupedPoint:
+    """Coefficients with a column for each group, and minus the quadratic's gradient."""
+
+    g: Vector
+    correlation: Vector
+    #: The weight of the squared sum of the lengths.
+    strength: float
+
+    @property
+    def level(self) -> float:
+        """The correlation that a group must exceed to be worth having."""
+        return 2 * self.strength * float(column_lengths(self.g).sum())
+
+    @property
+    def violation(self) -> float:
+        """The largest correlation that the penalty does not balance."""
+        sizes = column_lengths(self.g)
+        left = column_lengths(
+            self.correlation - self.level * self.g / np.where(sizes, sizes, 1)
+        )
+        return float((left - self.level * (sizes == 0)).max())
+
+
+def _minimize_model(hessian: Vector, point: GroupedPoint, reduction: float) -> Vector:
+    """Return coefficients whose violation is less by the factor ``reduction``."""
+    goal = max(reduction * point.violation, 1e-14 * point.level)
+    for _ in range(_MOST_POLAR_STEPS):
+        if point.violation <= goal or (moved := _polar_step(hessian, point)) is None:
+            break
+        point = moved
+    return point.g
+
+
+def _polar_step(hessian: Vector, point: GroupedPoint) -> GroupedPoint | None:
+    """Return the end of a Newton step, shortened until it descends."""
+    g, correlation, sizes = point.g, point.correlation, column_lengths(point.g)
+    outward = np.where(sizes > 0, g, correlation)
+    outward = outward / np.maximum(column_lengths(outward), TINY)
+    wanted, tangential = _polar_direction(hessian, point, outward)
+    total = sizes.sum()
+    for t in 0.5 ** np.arange(20):
+        reached = sizes + t * (wanted - sizes)
+        # A group that vanishes has no angle left to change.
+        moved = outward * reached + t * tangential * np.minimum(
+            3 * ratio(reached, sizes), 1
+        )
+        change = (moved - g).ravel()
+        product, growth = hessian @ change, (column_lengths(moved) - sizes).sum()
+        cost = change @ (product / 2 - correlation.ravel())
+        cost += point.strength * growth * (2 * total + growth)
+        if cost <= 1e-14 * point.strength * total**2:
+            return GroupedPoint(
+                moved, correlation - product.reshape(g.shape), point.strength
+            )
+    return None
+
+
+def _polar_direction(
+    hessian: Vector, point: GroupedPoint, outward: Vector
+) -> tuple[Vector, Vector]:
+    """Return the lengths that Newton's model asks for, and its move across them."""
+    sizes, tangential = column_lengths(point.g), np.zeros_like(point.g)
+    blocks = hessian.reshape(2 * point.g.shape)
+    radial_rows = np.einsum("akbl,ak->kbl", blocks, outward)
+    radial = np.einsum("kbl,bl->kl", radial_rows, outward) + 2 * point.strength
+    slopes = point.level - (outward * point.correlation).sum(axis=0)
+    damping = np.diag(1e-11 * radial.diagonal())
+    if len(outward) == 1 or not sizes.any():
+        return _nonnegative(radial + damping, slopes, sizes), tangential
+    used = np.flatnonzero(sizes)
+    across = np.array([-outward[1, used], outward[0, used]])
+    mixed = np.einsum("kbl,bl->kl", radial_rows[:, :, used], across)
+    angular_rows = np.einsum("akbl,ak->kbl", blocks[:, used], across)
+    angular = np.einsum("kbl,bl->kl", angular_rows[:, :, used], across)
+    angular_descent = (across * point.correlation[:, used]).sum(axis=0)
+    factor = Cholesky(angular, point.level / sizes[used])
+    whitened = factor.whiten(mixed)
+    radial += damping - whitened @ whitened.T
+    wanted = _nonnegative(radial, slopes + mixed @ factor.solve(angular_descent), sizes)
+    tangential[:, used] = across * factor.solve(
+        angular_descent - (wanted - sizes) @ mixed
+    )
+    return wanted, tangential
+
+
+def _nonnegative(hessian: Vector, slopes: Vector, start: Vector) -> Vector:
+    """Return about the least x >= 0 of a quadratic with these slopes at ``start``.
+
+    Coordinate steps choose which entries are positive. A solve on those then undoes
+    the correlations that such steps crawl along.
+    """
+    x, zeros, top = start.copy(), np.zeros_like(start), np.full_like(start, np.inf)
+    smo(
+        hessian, 1.0, zeros, slopes.copy(), x, zeros, top, 0.0, False, 0.01, 10 * len(x)
+    )
+    while len(free := np.flatnonzero(x)):
+        rows = hessian[free]
+        downhill = -slopes[free] - rows @ (x - start)
+        _, step, failed = lapack.dposv(rows[:, free], downhill)
+        if failed:
+            break
+        shares = np.where(x[free] + step < 0, ratio(x[free], -step), 1.0)
+        x[free] = np.maximum(x[free] + shares.min() * step, 0)
+        if shares.min() == 1:
+            break
+        x[free[shares.argmin()]] = 0
+    return x

@@ -1,0 +1,90 @@
+"""Which method serves which problem, and why. Each is in the file of its name.
+
+A problem is reduced in three stages. At each, the first method that serves is taken.
+
+=================  ============================  ======================================
+Method             Serves                        Because
+=================  ============================  ======================================
+*To problems with phi(t) = t^2 and a positive strength*
+---------------------------------------------------------------------------------------
+``interpolation``  Exact rows; alpha = 0         A high enough price on the errors meets
+                   without a margin              the constraints exactly.
+``hard_margin``    alpha = 0 with a margin       The same holds for inequalities.
+``path_search``    Any other phi                 Its minimiser is on the path of t^2.
+*To a series of steps; a method that stalls hands over to the next*
+---------------------------------------------------------------------------------------
+``group_newton``   p = 1 on explicit features,   Few features are in use, so a step
+                   with a smooth loss            needs one pass over the others.
+``dual``           Every problem                 The dual is convex, and its quadratic
+                                                 model is a Hilbert-space problem.
+``continuation``   A solve that stalled far off  A strong penalty is an easy start.
+*The Hilbert-space problem of a dual step; the last finishes what the others leave*
+---------------------------------------------------------------------------------------
+``stiff``          Raw inputs of which some go   f cannot be rebuilt from the dual
+                   all but unpenalised           vector in float64.
+``feature_space``  Far more rows than features   A step costs two passes over the rows.
+``working_sets``   A box loss, a plain or no     Most rows sit at a bound, and their
+                   intercept, cheap entries      entries are never needed.
+``newton``         Every problem                 It needs only products with the matrix.
+=================  ============================  ======================================
+"""
+
+from enum import StrEnum
+
+from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.intercepts import is_separable
+from sklearn_rkbs._solver.problem import Element, Problem
+from sklearn_rkbs.regularizers import Regularizer
+
+#: Up to this many rows, all of them make one working set.
+WHOLE_ROWS = 512
+
+
+class Method(StrEnum):
+    """The methods, by the names that ``verbose`` shows."""
+
+    INTERPOLATION = "exact penalty"
+    HARD_MARGIN = "hard margin"
+    PATH_SEARCH = "path search"
+    GROUP_NEWTON = "primal group Newton"
+    DUAL = "dual Newton"
+    CONTINUATION = "continuation"
+    STIFF = "Newton in the coefficients"
+    FEATURE_SPACE = "Newton in feature space"
+    WORKING_SETS = "working sets"
+    NEWTON = "semismooth Newton"
+
+
+def for_problem(problem: Problem, regularizer: Regularizer, alpha: float) -> Method:
+    """Return the method of the first stage; ``DUAL`` if there is nothing to reduce."""
+    if problem.exact is not None:
+        return Method.INTERPOLATION
+    if alpha == 0:
+        return Method.HARD_MARGIN if problem.loss.has_margin else Method.INTERPOLATION
+    return Method.DUAL if regularizer.squared else Method.PATH_SEARCH
+
+
+def for_steps(problem: Problem, start: Element) -> list[Method]:
+    """Return the methods to take steps with, in turn."""
+    loss = problem.loss
+    plain = loss.smooth and loss.diagonal and not is_separable(problem.design)
+    if plain and start.has_groups:
+        return [Method.GROUP_NEWTON, Method.DUAL]
+    return [Method.DUAL]
+
+
+def for_subproblem(problem: Problem, gram: Gram, stiff: bool) -> Method:
+    """Return the method for a step whose Hessian is ``gram``."""
+    if (factored := gram.factored) and not is_separable(problem.design):
+        if stiff and (factored.features.tall or factored.features.narrow):
+            return Method.STIFF
+        if factored.features.tall:
+            return Method.FEATURE_SPACE
+    if (
+        problem.loss.has_bounds
+        and (problem.has_plain_intercept or not problem.design.size)
+        and gram.blockwise
+        and (gram.suits_working_sets or gram.size <= WHOLE_ROWS)
+    ):
+        return Method.WORKING_SETS
+    return Method.NEWTON
