@@ -46,6 +46,8 @@ from sklearn_rkbs.spaces.expansions import KernelExpansion
 _ROUNDS = (32, 64, 128, 256, 512)
 # Each is drawn from this many candidates, which favours the large errors.
 _CANDIDATES = 16
+# Their distances, in powers of ten of the data's extent, suit narrow and wide bands.
+_DECADES = (-3, 1)
 # The search ends once the function is matched, or the norm has settled, to rounding.
 _MATCHED, _SETTLED = 1e-6, 1e-7
 # A larger rise in the last round shows in a norm's leading digits, so it is reported.
@@ -264,5 +266,5 @@ class BandSeries(Series):
 def _scattered(points: Vector, count: int, rng: np.random.Generator) -> Vector:
     """Return points about the given ones, at distances of every order."""
     extent = np.ptp(points, axis=0)
-    reach = np.where(extent > 0, extent, 1) * 10 ** rng.uniform(-3, 1, (count, 1))
-    return rng.choice(points, count) + reach * rng.standard_normal(reach.shape)
+    radii = np.where(extent > 0, extent, 1) * 10 ** rng.uniform(*_DECADES, (count, 1))
+    return rng.choice(points, count) + radii * rng.standard_normal(radii.shape)
