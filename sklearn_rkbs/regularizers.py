@@ -16,6 +16,13 @@ from sklearn_rkbs._checks import check_number
 
 __all__ = ["Ivanov", "Power"]
 
+# The relative step of a forward difference; at a norm of 0, its square.
+_DIFFERENCE_STEP = 1e-6
+# Branch and bound quarters its intervals so many times, which exhausts float64.
+_MOST_REFINEMENTS = 30
+# Only a tight tol leaves more intervals open. Then the few best samples are trusted.
+_MOST_INTERVALS, _TRUSTED_INTERVALS = 1000, 20
+
 
 @dataclass(frozen=True)
 class LossBound:
@@ -57,7 +64,7 @@ class Regularizer(BaseEstimator, ABC):
 
     def derivative(self, norm: float) -> float:
         """Return the right derivative of phi."""
-        step = 1e-6 * norm or 1e-12
+        step = _DIFFERENCE_STEP * norm or _DIFFERENCE_STEP**2
         return float(self(norm + step) - self(norm)) / step
 
     def imbalance(self, norm: float, slope: float, alpha: float) -> float:
@@ -189,8 +196,6 @@ class _Log(Regularizer):
 class _Monotone(Regularizer):
     """A user's function, of which we know only that it never decreases."""
 
-    _MOST_CELLS = 1000
-
     def __init__(self, function: Callable[[float], float]) -> None:
         self.function = OneAtATime(function)
 
@@ -204,7 +209,7 @@ class _Monotone(Regularizer):
         """Branch and bound: on [u, v] the sum is at least loss(v) + alpha phi(u)."""
         starts, width = np.zeros(1), loss.knots.max()
         best, where = math.inf, 0.0
-        for _ in range(30):
+        for _ in range(_MOST_REFINEMENTS):
             grid = starts[:, None] + width * np.linspace(0, 1, 5)
             penalties, width = alpha * self(grid), width / 4
             if (penalties[:, 1:] < penalties[:, :-1] - slack).any():
@@ -215,10 +220,8 @@ class _Monotone(Regularizer):
                 best, where = float(totals.min()), float(grid.flat[totals.argmin()])
             live = losses[:, 1:] + penalties[:, :-1] < best - slack
             starts = grid[:, :-1][live]
-            if (
-                len(starts) > self._MOST_CELLS
-            ):  # Only at a tight tol: trust the samples.
-                starts = starts[np.argsort(totals[:, :-1][live])[:20]]
+            if len(starts) > _MOST_INTERVALS:
+                starts = starts[np.argsort(totals[:, :-1][live])[:_TRUSTED_INTERVALS]]
             if not len(starts):
                 break
         return best - slack, where

@@ -26,9 +26,16 @@ from sklearn_rkbs._solver import (
     working_sets,
 )
 from sklearn_rkbs._solver.methods import Method
-from sklearn_rkbs._solver.problem import Options, Problem, Space
+from sklearn_rkbs._solver.problem import (
+    PROGRESS,
+    ROUNDING,
+    Options,
+    Problem,
+    Space,
+    State,
+    Subproblem,
+)
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
-from sklearn_rkbs._solver.subproblem import ROUNDING, State, Subproblem
 
 #: A solution is still a good start for a strength that is this factor away.
 STRIDE = 30.0
@@ -46,6 +53,8 @@ _FIRST_FORCING, _LEAST_FORCING = 0.01, 1e-4
 _SUBPROBLEM_SHARE = 0.4
 # A full step must bring this share of the promised descent (Armijo's condition).
 _SUFFICIENT_DESCENT = 0.3
+# A start within this share of its objective is kept as it is.
+_GOOD_START = 0.1
 # The lengths to try otherwise, down to about 1e-12.
 _BACKTRACKING = 0.6 ** np.arange(1, 55)
 
@@ -114,7 +123,7 @@ def _first_iterate(problem: Problem, strength: float, start: Iterate | None) -> 
         return start_from(problem, zeros, problem.first_offsets, strength)
     if start.strength == strength:
         certified = _certify(problem, start)
-        if certified.gap < 0.1 * certified.objective:
+        if certified.gap < _GOOD_START * certified.objective:
             return start
     point = replace(_in_space(start, start.element.loosened()), strength=strength)
     # At a lower strength, the same a would blow f up. Shrink it while that pays.
@@ -208,7 +217,7 @@ def _dual_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]
             forcing = max(0.3 * forcing, _LEAST_FORCING)
         yield inner
         if number % _REVIEW_STEPS == 0:
-            if records.gap > 0.9 * reviewed_gap:
+            if records.gap > PROGRESS * reviewed_gap:
                 return
             reviewed_gap = records.gap
 
@@ -236,8 +245,8 @@ class _Records:
     def update(self, current: _Certified) -> None:
         noise = 1e-4 * self.distance(current) + 1e-14 * abs(current.bound)
         improved = (
-            current.gap < 0.9 * self.own_gap
-            or current.stand_in_gap < 0.9 * self.space_gap
+            current.gap < PROGRESS * self.own_gap
+            or current.stand_in_gap < PROGRESS * self.space_gap
             or current.bound - self.bound > noise
             or current.objective < self.best.objective - 0.01 * self.gap - noise
         )

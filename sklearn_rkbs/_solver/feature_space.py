@@ -20,12 +20,11 @@ from sklearn_rkbs._linalg.factors import Cholesky, equilibrated_inverse
 from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Inverse
 from sklearn_rkbs._linalg.intercepts import as_matrix
 from sklearn_rkbs._linalg.running import RunningSum
-from sklearn_rkbs._solver.newton import Damping, line_search
-from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.newton import FULL_STEP_SLOPE, Damping, line_search
+from sklearn_rkbs._solver.problem import ROUNDING, Problem, State, Subproblem
 from sklearn_rkbs._solver.row_sampling import SampledRows, Sampler, Screen
 from sklearn_rkbs._solver.solution import Iterate
 from sklearn_rkbs._solver.stiff import Coordinates
-from sklearn_rkbs._solver.subproblem import ROUNDING, State, Subproblem
 
 # A guard: a subproblem ends well before, by its goal or its patience.
 _MOST_STEPS = 300
@@ -217,7 +216,7 @@ class _Descent:
         for reach in (1.0, 2.0, 4.0):
             if (end := slope(reach)) > 0.2 * move.slope:
                 break
-        if end <= -0.05 * move.slope:
+        if end <= -FULL_STEP_SLOPE * move.slope:
             return reach
         return reach * line_search(lambda t: slope(reach * t), move.slope)
 

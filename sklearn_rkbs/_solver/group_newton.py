@@ -36,7 +36,7 @@ _MOST_STIFFNESS = 1e8
 # After so many steps in a row without progress, the dual steps take over.
 _PATIENCE = 4
 # Steps that are cut short again and again show a loss that acts like one with kinks.
-_MOST_SHORT_STEPS = 12
+_SHORT_STEP, _MOST_SHORT_STEPS = 0.3, 12
 # The model is only local, so it is solved to this share, in at most so many steps.
 _MODEL_REDUCTION, _MOST_POLAR_STEPS = 0.01, 30
 
@@ -133,7 +133,7 @@ class _Descent:
 
         t = line_search(slope, slope(0.0))
         self.damping.learn(self.response, self.z, a, change, t)
-        self.short_steps += t < 0.3
+        self.short_steps += t < _SHORT_STEP
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
         shares = np.tile(column_lengths(moved), size) / (

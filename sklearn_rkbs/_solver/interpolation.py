@@ -14,9 +14,8 @@ from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.systems import SaddleSystem, SystemSolver
 from sklearn_rkbs._solver import continuation, path_search
 from sklearn_rkbs._solver.methods import Method
-from sklearn_rkbs._solver.problem import ExactRows, Options, Penalty, Problem
+from sklearn_rkbs._solver.problem import ROUNDING, ExactRows, Options, Penalty, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
-from sklearn_rkbs._solver.subproblem import ROUNDING
 from sklearn_rkbs.exceptions import ConflictError
 from sklearn_rkbs.regularizers import Power, Regularizer
 
@@ -90,7 +89,8 @@ def _constrain(
     n_iter = solution.n_iter
     price = 4 * np.abs(solution.point.a[exact]).max() + strength * size / diagonal
     while price <= 10 * stiffness * size:  # Beyond that, rounding would decide.
-        solution = priced(Penalty(price), solution.point, n_iter)
+        found = priced(Penalty(price), solution.point, n_iter)
+        solution = replace(found, methods=solution.methods + found.methods)
         n_iter += solution.n_iter
         if solution.status in _CUT_SHORT or _meets(problem, exact, solution, price):
             return replace(solution, n_iter=n_iter)

@@ -16,7 +16,7 @@ from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._linalg.intercepts import is_separable
 from sklearn_rkbs._linalg.systems import SaddleSystem
 from sklearn_rkbs._losses import Axes
-from sklearn_rkbs._solver.subproblem import ROUNDING, State, Subproblem
+from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, State, Subproblem
 
 # A guard: a subproblem ends well before, by its goal or its patience.
 _MOST_STEPS = 300
@@ -30,6 +30,11 @@ _FLAT = 1e-9
 _SMOOTHING_DECAY = 0.2
 # A start with this many times the loss of f = 0 may be worse than none.
 _EXPLODED = 10
+# The anchor moves once the error is this share of the distance that it would move.
+_ANCHOR_ERROR = 0.3
+# Wolfe's curvature condition: the share of the first slope that may be left at the end
+# of a full step, and of a shorter one.
+FULL_STEP_SLOPE, _SHORT_STEP_SLOPE = 0.05, 0.01
 
 
 @dataclass(frozen=True)
@@ -179,14 +184,14 @@ class _SmoothedProblem:
 
 def line_search(slope: Callable[[float], float], initial: float) -> float:
     """Return a step in (0, 1] near the root of an increasing slope."""
-    if not initial < 0 or slope(1.0) <= -0.05 * initial:
+    if not initial < 0 or slope(1.0) <= -FULL_STEP_SLOPE * initial:
         return 1.0
 
     def flattened(t: float) -> float:
         value = slope(t) if t else initial
         return (
             0.0
-            if abs(value) <= -0.01 * initial
+            if abs(value) <= -_SHORT_STEP_SLOPE * initial
             else float(np.arcsinh(value / -initial))
         )
 
@@ -245,7 +250,7 @@ def descend(sub: Subproblem, state: State) -> State:
             break
         candidate = _within_domain(sub, state)
         gap, goal = sub.progress(candidate)
-        idle = 0 if gap < 0.9 * best_gap else idle + (length == 1)
+        idle = 0 if gap < PROGRESS * best_gap else idle + (length == 1)
         if gap < best_gap:
             best, best_gap = candidate, gap
         if loss.smooth:
@@ -257,7 +262,7 @@ def descend(sub: Subproblem, state: State) -> State:
             continue
         wanted = smoothed.response(smoothed.predictions(state))[0]
         error, stride = (np.linalg.norm(wanted - a) for a in (state.a, smoothed.anchor))
-        if error <= 0.3 * stride:
+        if error <= _ANCHOR_ERROR * stride:
             width *= _SMOOTHING_DECAY
             smoothed, fresh = _smooth(sub, wanted, width), True
     return best

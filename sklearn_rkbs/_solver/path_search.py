@@ -14,14 +14,13 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.methods import Method
-from sklearn_rkbs._solver.problem import Options, Problem
+from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
-from sklearn_rkbs._solver.subproblem import ROUNDING
 from sklearn_rkbs.regularizers import LossBound, Regularizer
 
 # A guard: searches end well before, by their gap or their patience.
 _MOST_POINTS = 100
-# At first, one point may use this share of the allowed gap. It falls if need be.
+# The share of the allowed gap that the bound may use, and at first each point too.
 _GAP_SHARE = 0.2
 # So many points are tried for a better f before f = 0 is accepted within tol.
 _POINTS_AGAINST_ZERO = 12
@@ -176,7 +175,7 @@ class _Search:
             reached = self._visit(strength, nearest, roughly=self.regularizer.convex)
             norm = self._raise_bound()
             idle = idle + 1 if self.gap > 0.7 * before else 0
-            failures += not reached and self.gap > 0.9 * before
+            failures += not reached and self.gap > PROGRESS * before
             if idle > _PATIENCE or failures > _MOST_FAILURES:
                 break
             close = self.gap < max(1e3 * self._allowed, 1e-3 * self.objective)
@@ -266,7 +265,7 @@ class _Search:
     def _raise_bound(self) -> float:
         """Update the lower bound, and return the norm that attains it."""
         heights, slopes, _ = np.array(self.lines).T
-        slack = 0.2 * self.problem.allowed_gap(self.options.tol, self.objective)
+        slack = _GAP_SHARE * self.problem.allowed_gap(self.options.tol, self.objective)
         lines = LossBound(heights, slopes, self.reach)
         self.bound, norm = self.regularizer.least(lines, self.alpha, slack)
         if self.path and norm > 0 and self.gap > self._allowed:

@@ -17,6 +17,10 @@ from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._losses import Loss, make_loss
 from sklearn_rkbs._solver.row_sampling import SampledRows
 
+#: A change in an objective by this share of its terms may be rounding alone.
+ROUNDING = 1e-13
+#: A step counts as progress if it leaves at most this share of the gap.
+PROGRESS = 0.9
 # Up to here, steps in the dual vector keep half the digits of f.
 _STIFF = 1e7
 # A gap of this share of the loss at f = 0 is rounding, whatever the objective.
@@ -277,3 +281,39 @@ class Options:
         """Return the options for what is left once so many steps are taken."""
         left = max(self.max_iter - n_iter, 0) if self.max_iter >= 0 else -1
         return replace(self, max_iter=left)
+
+
+class State(NamedTuple):
+    """A dual vector, the values of f that go with it, and the offsets b."""
+
+    a: Vector
+    values: Vector
+    offsets: Vector
+
+
+@dataclass(frozen=True)
+class Subproblem:
+    """The Hilbert-space problem that a Newton step on the dual solves.
+
+    A step d in a moves the values by ``factor * gram @ d``.
+    """
+
+    problem: Problem
+    gram: Gram
+    factor: float
+    #: Gives the gap to reach, from an estimate of the least objective.
+    goal: Callable[[float], float]
+
+    def progress(self, state: State) -> tuple[float, float]:
+        """Return the duality gap of a feasible state, and the gap to reach."""
+        loss = self.problem.loss
+        fit = float(state.a @ state.values)
+        conjugate = loss.conjugate(state.a)
+        value = loss.value(state.values + self.problem.design @ state.offsets)
+        return value + conjugate + fit, self.goal(max(-conjugate - fit / 2, 0.0))
+
+    def ascends(self, origin: State, state: State) -> bool:
+        """Tell whether the dual objective is no worse than at the origin."""
+        before, after = (self.problem.loss.conjugate(s.a) for s in (origin, state))
+        cost = float((state.a - origin.a) @ (state.values + origin.values)) / 2
+        return after + cost <= before + ROUNDING * (abs(before) + abs(after))

@@ -14,6 +14,8 @@ from sklearn_rkbs._linalg.running import RunningSum
 _ROWS_PER_FEATURE = 16
 # The outer product of this many features costs about as much as a pass spends on them.
 _CHEAP_WIDTH = 100
+# A step that meets this many times the sample's curvature shows a sample too small.
+_UNDERESTIMATE = 1.3
 
 
 class Sampler:
@@ -37,7 +39,7 @@ class Sampler:
 
     def review(self, true: Vector, assumed: float) -> None:
         """Take more rows if a step met more curvature than the sample showed."""
-        if true.sum() > 1.3 * assumed:
+        if true.sum() > _UNDERESTIMATE * assumed:
             self.pinned |= true > true.sum() / self.count
             self.count += self.count // 2
 

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._linalg.gram import FeatureGram
 from sklearn_rkbs._linalg.intercepts import ratio
+from sklearn_rkbs._solver.problem import Subproblem
 from sklearn_rkbs._solver.solution import Iterate
-from sklearn_rkbs._solver.subproblem import Subproblem
 
 # The share of |column| |a| that rounding may leave in the product of the two.
 _ROUNDING = 1e-14

@@ -8,8 +8,8 @@ from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._solver.kernel_cache import HeldBlock, HeldColumns
 from sklearn_rkbs._solver.methods import WHOLE_ROWS
+from sklearn_rkbs._solver.problem import State, Subproblem
 from sklearn_rkbs._solver.smo import directional_slopes, smo
-from sklearn_rkbs._solver.subproblem import State, Subproblem
 
 # The matrix of a larger set no longer stays in the cache.
 _MOST_ROWS = 2048
