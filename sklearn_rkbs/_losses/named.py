@@ -94,7 +94,7 @@ class EpsilonInsensitive(NamedLoss, BoxLoss):
     """max(|y - z| - epsilon, 0)."""
 
     name, reads = "epsilon_insensitive", ("epsilon",)
-    automatic_width = 0.4  # About a third of Gaussian errors fall in the tube.
+    automatic_width = 0.34  # About a quarter of Gaussian errors fall in the tube.
 
     @classmethod
     def of(cls, y: Vector, s: Vector, parameters: Parameters) -> Loss:

@@ -43,8 +43,7 @@ from sklearn_rkbs.spaces._characterization import (
     midpoints,
     relative_change,
 )
-from sklearn_rkbs.spaces._conversion import to_function
-from sklearn_rkbs.spaces._gradients import gradients, importances
+from sklearn_rkbs.spaces._fourier_space import to_function
 from sklearn_rkbs.spaces.expansions import Expansion
 
 # A gradient works on at least so many entries for each row.
@@ -90,7 +89,8 @@ class AnalysisMixin:
         """
         check_is_fitted(self)
         self._check_inputs("feature_importances_", AttributeError)
-        return beside(importances(self.function_, **self._profile), self._offsets)
+        X, shares, deviations = (self._profile[k] for k in ("X", "shares", "spreads"))
+        return beside(self.function_.importances(X, shares, deviations), self._offsets)
 
     def gradient(self: Any, X: ArrayLike) -> Array:
         """Return the gradient of each fitted function with respect to the inputs.
@@ -117,7 +117,7 @@ class AnalysisMixin:
             count * X.shape[1], self.n_components_ or _LEAST_WIDTH
         )
         for span in spans(X.shape[0], step):
-            out[span] = gradients(self.function_, canonical(host_rows(X, span)))
+            out[span] = self.function_.gradient(canonical(host_rows(X, span)))
         return beside(out[:, 0] if count == 1 else out, self._offsets)
 
     def as_function(self: Any, problem: int | None = None) -> Function:

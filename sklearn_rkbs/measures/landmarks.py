@@ -199,7 +199,9 @@ class _PivotedFactor:
         if self.residuals.min() < -_INDEFINITE * np.abs(self.diagonal).max():
             raise IndefiniteKernelError
         chances = self.weights * self.residuals
-        chances[self.residuals <= 10 * _SPANNED * self.diagonal] = 0
+        # Negative residuals show the rounding of a kernel that has fewer digits.
+        floors = np.maximum(_SPANNED * self.diagonal, -self.residuals.min())
+        chances[self.residuals <= 10 * floors] = 0
         count = min(count, int(np.count_nonzero(chances)))
         if not count:
             return 0.0
@@ -209,7 +211,7 @@ class _PivotedFactor:
         known = take(self.factor, slice(0, len(self.pivots)))
         columns -= take(known, drawn, axis=1).T @ known
         kept, lower = _independent(
-            to_host(take(columns, drawn, axis=1)), _SPANNED * self.diagonal[drawn]
+            to_host(take(columns, drawn, axis=1)), floors[drawn]
         )
         batch = like(np.linalg.inv(lower), columns) @ take(columns, kept)
         self._append(batch)

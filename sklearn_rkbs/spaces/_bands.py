@@ -52,6 +52,8 @@ _DECADES = (-3, 1)
 _MATCHED, _SETTLED = 1e-6, 1e-7
 # A larger rise in the last round shows in a norm's leading digits, so it is reported.
 _STILL_RISING = 1e-3
+# A function is matched by a fit with this ridge, over the diagonal, to this gap.
+_MATCHING_RIDGE, _MATCHING_TOL = 1e-10, 1e-8
 
 
 class _Scaled(Kernel):
@@ -251,8 +253,8 @@ class BandSeries(Series):
         targets = self.discretization.split(observe(groups, self.probe))
         loss = make_loss("squared_error", targets, np.ones_like(targets))
         problem = Problem(space, loss, np.zeros((len(targets), 0)))
-        strength = 1e-10 * typical_diagonal(problem)
-        options = Options(allowed_gap=lambda objective: 1e-8 * objective)
+        strength = _MATCHING_RIDGE * typical_diagonal(problem)
+        options = Options(allowed_gap=lambda objective: _MATCHING_TOL * objective)
         point = solve(problem, Power(2.0), Strength(strength), options).point
         series = record(point.a, point.element).scaled(point.factor)
         assert isinstance(series, BandSeries)

@@ -129,3 +129,12 @@ def test_many_rows_equal_ridge_on_the_features():
     features = model.fit(X, y).measure_.features
     expected = Ridge(0.5).fit(features(X), y).predict(features(QUERIES))
     assert_allclose(model.predict(QUERIES), expected, atol=1e-6)
+
+
+def test_landmarks_of_a_kernel_that_is_rounded_to_float32():
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    y = np.sin(X[:, 0])
+    model = BanachKernelRidge(
+        0.01, kernel=lambda A, B: RBF()(A, B).astype(np.float32), n_components=200
+    )
+    assert model.fit(X, y).score(X, y) > 0.999

@@ -49,8 +49,6 @@ TRUSTED = [
     "sklearn.gaussian_process.kernels.RBF",
     "sklearn.metrics.pairwise.rbf_kernel",
 ]
-# One earlier case is a measure on its own.
-TRUSTED_EARLIER = [*TRUSTED, "sklearn_rkbs.measures.learned.measure.LearnedMeasure"]
 
 READER = """
 import pickle, sys, joblib, skops.io
@@ -167,7 +165,7 @@ def models_of(version, suffix):
         data = path.read_bytes()
         is_pickle = suffix == "pickle"
         models |= (
-            pickle.loads(data) if is_pickle else skops.io.loads(data, TRUSTED_EARLIER)
+            pickle.loads(data) if is_pickle else skops.io.loads(data, TRUSTED)
         )
     return models
 
