@@ -1,10 +1,9 @@
 """The parameters that choose a loss."""
 
-import warnings
 from dataclasses import dataclass
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._checks import check_choice, check_number
+from sklearn_rkbs._checks import check_choice, check_number, warn
 from sklearn_rkbs._losses.base import Loss
 from sklearn_rkbs._losses.named import LOSSES, Parameters, loss_class, loss_names
 
@@ -71,10 +70,9 @@ class LossChoice:
                 and name not in kind.reads
             ):
                 reader = next(each for each in LOSSES.values() if name in each.reads)
-                warnings.warn(
+                warn(
                     f"{name} has no effect with loss={self.name!r}; it needs "
                     f"loss={reader.name!r}.",
-                    stacklevel=7,
                 )
 
     def bind(self, targets: Vector, weights: Vector, epsilon: float = 0.0) -> Loss:

@@ -52,6 +52,8 @@ class NamedLoss(Loss):
     limits: ClassVar[dict[str, dict[str, Any]]] = LIMITS
     #: Whether the targets are -1 and 1.
     classifies: ClassVar[bool] = False
+    #: Whether a prediction is the log odds of the target 1.
+    gives_odds: ClassVar[bool] = False
     #: Whether some predictions have no loss at all, as alpha=0 asks.
     reaches_zero: ClassVar[bool] = True
     #: ``epsilon="auto"``, in standard deviations of the noise.
@@ -288,7 +290,7 @@ class _MarginLoss(NamedLoss):
 class LogLoss(_MarginLoss):
     """log(1 + exp(-y z))."""
 
-    name = "log_loss"
+    name, gives_odds = "log_loss", True
 
     @classmethod
     def curvature(cls, parameters: Parameters, noise: float) -> float:

@@ -25,11 +25,6 @@ _MOST_ATTEMPTS = 4
 _ROUNDING = 1e-14
 
 
-def has_margin(loss: Loss) -> bool:
-    """Tell whether the loss is 0 on a half-line or in a tube about each target."""
-    return loss.has_margin
-
-
 def priced(loss: Loss, price: float, inset: float = 0.0) -> BoxLoss:
     """Return ``price`` times the distance to where the loss is 0, less an inset."""
     box = loss.box

@@ -1,6 +1,5 @@
 """What the solver returns."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._checks import warn
 from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import Element, Problem
 
@@ -88,9 +88,8 @@ def warn_if_short(solutions: Sequence[Certificate], tol: float) -> None:
     which = (
         f"{len(short)} of {len(solutions)} fits" if len(solutions) > 1 else "The fit"
     )
-    warnings.warn(
+    warn(
         f"{which} stopped short of tol={tol:g}: after {worst.n_iter} steps the duality "
         f"gap is {worst.gap:.3g} on an objective of {worst.objective:.6g}. {advice}",
         ConvergenceWarning,
-        stacklevel=3,
     )

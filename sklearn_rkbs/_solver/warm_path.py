@@ -13,6 +13,8 @@ from sklearn_rkbs.regularizers import Regularizer
 # Strengths that are closer magnify the points' errors, and ones further apart leave
 # the range where a polynomial fits.
 _LEAST_RATIO, _MOST_RATIO = 1.2, 4.0
+# Rougher points than this would hand on their errors, magnified.
+_ROUGHEST = 1e-3
 
 
 class WarmPath:
@@ -30,7 +32,8 @@ class WarmPath:
         """Return the solution at the next strength."""
         start = self.points[-1] if self.points else None
         squared = regularizer.squared
-        if (squared or strength.on_path) and self._can_extrapolate(strength.value):
+        on_path = (squared or strength.on_path) and options.tol <= _ROUGHEST
+        if on_path and self._can_extrapolate(strength.value):
             start = self._extrapolated(strength.value)
         solution = solve(self.problem, regularizer, strength, options, start)
         self.points.append(solution.point)

@@ -32,7 +32,7 @@ from sklearn_rkbs._fit.sample import Fit, Sample
 from sklearn_rkbs._fit.solve import solve
 from sklearn_rkbs._fit.tasks import Task
 from sklearn_rkbs._solver import Strength, warn_if_short
-from sklearn_rkbs._solver.hard_margin import has_margin, priced
+from sklearn_rkbs._solver.hard_margin import priced
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, Inputs
 from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.regularizers import Power, as_regularizer
@@ -240,7 +240,7 @@ def _residual(plan: Plan, task: Task, fit: Fit) -> float:
     if alpha == 0:
         regularizer, alpha = Power(2.0), 1.0
         penalty = ample_penalty(c, fit.strength)
-        hard = has_margin(task.loss)
+        hard = task.loss.has_margin
         loss = priced(task.loss, penalty.price) if hard else penalty(task.loss.targets)
         problem = replace(problem, loss=loss)
     return equation_residual(

@@ -62,11 +62,14 @@ class Estimator(CallbackSupportMixin, VersionedMixin, ABC):
         self : object
             The fitted estimator.
         """
-        warn_if_short(self._fit(X, y, sample_weight).certificates, self.tol)
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, *arguments: Any, **metadata: Any) -> Self:
+        warn_if_short(self._reported_fit(*arguments, **metadata).certificates, self.tol)
         return self
 
     @with_callbacks
-    def _fit(
+    def _reported_fit(
         self, X: Any, y: Any, weights: Any, *further: Any, **metadata: Any
     ) -> Model:
         with reported_fit(self, self._subtasks, X, y, weights, metadata) as progress:

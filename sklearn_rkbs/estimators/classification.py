@@ -22,16 +22,21 @@ from sklearn_rkbs._fit.read import Settings
 from sklearn_rkbs._fit.solve import Result
 from sklearn_rkbs._fit.tasks import pairs_of_classes
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
+from sklearn_rkbs._losses.named import LOSSES
 from sklearn_rkbs.estimators._base import (
     SupportVectorMachine,
 )
 from sklearn_rkbs.estimators._docs import documented
 
 
+def _gives_odds(loss: Any) -> bool:
+    return any(cls.gives_odds for name, cls in LOSSES.items() if name == loss)
+
+
 def _has_probabilities(estimator: "BanachSVC") -> bool:
     # Once there is a fit, its loss counts, whatever has become of the parameters.
     loss = getattr(estimator, "loss_", estimator._loss_name())
-    if not (loss == "log_loss" or estimator._wants_probabilities):
+    if not (_gives_odds(loss) or estimator._wants_probabilities):
         raise AttributeError('Probabilities need loss="log_loss" or probability=True.')
     return True
 
@@ -225,7 +230,7 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
 
     def _log_odds(self, values: Vector) -> Vector:
         """Return the log odds of each pair's positive class."""
-        if self.loss_ == "log_loss":
+        if _gives_odds(self.loss_):
             return values
         if not self.probA_.shape[0]:
             raise NotFittedError(
@@ -248,7 +253,7 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
         return values if self.decision_function_shape == "ovo" else self._scores(values)
 
     def _scores(self, values: Vector) -> Vector:
-        if self.loss_ == "log_loss":
+        if _gives_odds(self.loss_):
             return self._log_probabilities(values)
         votes, confidence = self._tally(values >= 0, values)
         return votes + confidence / (3 * (np.abs(confidence) + 1))
@@ -282,7 +287,7 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
         check_choice(shape, "decision_function_shape", ("ovr", "ovo"))
         check_choice(self.probability, "probability", (True, False, "deprecated"))
         check_choice(self.break_ties, "break_ties", (True, False))
-        calibrate = self._wants_probabilities and settings.loss.name != "log_loss"
+        calibrate = self._wants_probabilities and not _gives_odds(settings.loss.name)
         return replace(settings, class_weight=self.class_weight, calibrate=calibrate)
 
     def _publish(self, result: Result) -> Model:

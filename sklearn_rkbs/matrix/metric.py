@@ -24,7 +24,7 @@ from sklearn_rkbs._fit.rows import TrainingRows, check_weights
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
 from sklearn_rkbs._norms.matrix.semidefinite import SemidefiniteSpace
-from sklearn_rkbs._solver import Iterate, Options, warn_if_short
+from sklearn_rkbs._solver import Iterate, Options
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import (
     KernelInputs,
@@ -197,10 +197,7 @@ class BanachMetricLearner(
         self : object
             The fitted estimator.
         """
-        warn_if_short(
-            self._fit(X, y, sample_weight, similar, dissimilar).certificates, self.tol
-        )
-        return self
+        return self._fit(X, y, sample_weight, similar, dissimilar)
 
     def transform(self, X: ArrayLike) -> Vector:
         """Map the inputs to where the learned distance is Euclidean.

@@ -16,7 +16,6 @@ from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
 from sklearn_rkbs._norms.matrix.observations import Entries
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
-from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import (
     LARGEST,
@@ -187,8 +186,7 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
         self : object
             The fitted estimator.
         """
-        warn_if_short(self._fit(X, y, sample_weight).certificates, self.tol)
-        return self
+        return self._fit(X, y, sample_weight)
 
     def predict(self, X: ArrayLike) -> Vector:
         """Predict every task.

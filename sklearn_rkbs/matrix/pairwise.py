@@ -20,7 +20,6 @@ from sklearn_rkbs._norms.matrix.observations import Entries, paired_products
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
 from sklearn_rkbs._norms.matrix.space import MatrixSpace
 from sklearn_rkbs._norms.matrix.two_sided import TwoSidedSpace
-from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import principal_parts, publish
 from sklearn_rkbs.matrix._docs import SECTIONS
@@ -150,8 +149,7 @@ class BanachPairwiseRegressor(CellRegressor):
         self : object
             The fitted estimator.
         """
-        warn_if_short(self._fit(X, y, sample_weight).certificates, self.tol)
-        return self
+        return self._fit(X, y, sample_weight)
 
     def predict(self, X: ArrayLike) -> Vector:
         """Predict cells of the table.

@@ -1,7 +1,6 @@
 """From the ``kernel`` parameter and its companions to a discrete measure."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -22,7 +21,7 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.streams import RowFunction, Stream, is_remote, sum_rows
 from sklearn_rkbs._backend.threads import OneAtATime, block_entries
-from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._checks import check_number, warn
 from sklearn_rkbs._linalg.rows import MANY_ROWS
 from sklearn_rkbs.measures.discrete import (
     Bands,
@@ -167,9 +166,8 @@ class MeasureChoice:
                 count = fourier.node_count(_spans(X), X.shape[0])
             return fourier.nodes(count, X.shape[1], self.random_state)
         if self.n_components != "auto" and self._counted is None:
-            warnings.warn(
+            warn(
                 f"n_components={self.n_components} has no effect with this kernel.",
-                stacklevel=2,
             )
         return self._measure(X, weights)
 

@@ -1,7 +1,6 @@
 """Named Fourier measures: each has a closed-form kernel and a quadrature."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -11,7 +10,7 @@ from scipy.stats import qmc
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._checks import check_number, generator
+from sklearn_rkbs._checks import check_number, generator, warn
 from sklearn_rkbs.measures import kernels
 from sklearn_rkbs.measures.discrete import Nodes
 
@@ -68,11 +67,10 @@ class FourierMeasure(BaseEstimator, ABC):
             most = min(most, max(_AUTOMATIC_ENTRIES // len(spans), _FEWEST_NODES))
         count = min(2 ** math.ceil(math.log2(min(wanted, most))), most)
         if len(spans) == 1 and math.pi * count < radians:
-            warnings.warn(
+            warn(
                 f"The data spans {radians / math.tau:.0f} cycles of the measure's "
                 f"frequencies, more than {count} nodes can tell apart. Lower the "
                 "bandwidth, raise n_components, or use p=2.",
-                stacklevel=2,
             )
         return count
 

@@ -210,9 +210,7 @@ class _PivotedFactor:
         columns = self.matrix(take(self.rows, drawn), self.rows)
         known = take(self.factor, slice(0, len(self.pivots)))
         columns -= take(known, drawn, axis=1).T @ known
-        kept, lower = _independent(
-            to_host(take(columns, drawn, axis=1)), floors[drawn]
-        )
+        kept, lower = _independent(to_host(take(columns, drawn, axis=1)), floors[drawn])
         batch = like(np.linalg.inv(lower), columns) @ take(columns, kept)
         self._append(batch)
         explained = to_host(namespace(batch).sum(batch * batch, axis=0))

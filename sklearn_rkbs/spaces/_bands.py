@@ -1,6 +1,5 @@
 """The space L^p(w; H_k) of whole kernels, under any observations."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -11,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import spans
+from sklearn_rkbs._checks import warn
 from sklearn_rkbs._losses import make_loss
 from sklearn_rkbs._norms.components import BandComponents
 from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
@@ -239,11 +239,10 @@ class BandSeries(Series):
             if growth <= _SETTLED:
                 break
         if growth > _STILL_RISING:
-            warnings.warn(
+            warn(
                 "The norm of this sum on bands is a lower bound that still "
                 f"rose by {growth:.1%} in the last round. With nodes it is exact.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return best
 

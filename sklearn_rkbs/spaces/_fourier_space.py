@@ -1,13 +1,12 @@
 """The first example of Zhang and Zhang: Fourier transforms of L^p of a measure."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from sklearn_rkbs._backend.arrays import Array, Vector
-from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._checks import check_number, warn
 from sklearn_rkbs.exceptions import RoughKernelError
 from sklearn_rkbs.functionals import Functionals, Values, all_points
 from sklearn_rkbs.measures._choice import MeasureChoice
@@ -245,11 +244,10 @@ def _check_moment(fourier: FourierMeasure, p: float) -> None:
         raise RoughKernelError(
             '"laplacian"' if isinstance(fourier, Cauchy) else fourier
         )
-    warnings.warn(
+    warn(
         f"At p={p:g} a derivative is bounded on the nodes but not on the measure that "
         "they stand for, so the fit depends on n_components. Use a larger p, or a "
         "smoother kernel.",
-        stacklevel=6,
     )
 
 
@@ -264,8 +262,7 @@ def _check_resolution(
     if (
         error := np.abs(cosines @ discretization.weights - exact).max()
     ) > _MOST_KERNEL_ERROR:
-        warnings.warn(
+        warn(
             f"{len(discretization.weights)} nodes are too few for the span of this "
             f"data: their kernel is off by {error:.2f}. Raise n_components.",
-            stacklevel=6,
         )

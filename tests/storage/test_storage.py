@@ -164,9 +164,7 @@ def models_of(version, suffix):
     for path in (STORED / version).glob(f"*models.{suffix}"):
         data = path.read_bytes()
         is_pickle = suffix == "pickle"
-        models |= (
-            pickle.loads(data) if is_pickle else skops.io.loads(data, TRUSTED)
-        )
+        models |= pickle.loads(data) if is_pickle else skops.io.loads(data, TRUSTED)
     return models
 
 

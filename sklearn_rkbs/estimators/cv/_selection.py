@@ -23,7 +23,6 @@ from sklearn_rkbs._fit.progress import ROUTES_TO_CALLBACKS, Progress
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.read import Settings, read
 from sklearn_rkbs._losses import LossChoice
-from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs._tuning.folds import Candidates
 from sklearn_rkbs._tuning.paths import (
     check_alphas,
@@ -68,8 +67,7 @@ class BanachSearch(KernelMachine):
         self : object
             The fitted estimator.
         """
-        warn_if_short(self._fit(X, y, sample_weight, **params).certificates, self.tol)
-        return self
+        return self._fit(X, y, sample_weight, **params)
 
     def _stages(
         self, X: Any, y: Any, sample_weight: Any, progress: Progress, **params: Any
