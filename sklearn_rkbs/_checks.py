@@ -65,6 +65,8 @@ def check_magnitude(values: Any, name: str, limit: float = 1e140) -> None:
         return
     xp = namespace(entries)
     largest = max(float(xp.max(entries)), -float(xp.min(entries)))
+    if math.isnan(largest):  # Gaps have no magnitude.
+        largest = float(xp.max(xp.abs(xp.where(xp.isnan(entries), 0.0, entries))))
     if largest > limit or 0 < largest < 1 / limit:
         raise ValueError(
             f"The largest magnitude in {name} is {largest:.3g}, too extreme for "

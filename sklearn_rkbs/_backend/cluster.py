@@ -83,11 +83,14 @@ def _rounding(dtype: np.dtype) -> float:
 
 def _fingerprint(chunk: Vector) -> Vector:
     """Return a number for each column that depends on every value and on its place."""
-    return np.random.default_rng(len(chunk)).standard_normal(len(chunk)) @ chunk
+    factors = np.random.default_rng(len(chunk)).standard_normal(len(chunk))
+    return factors @ np.nan_to_num(chunk)
 
 
 def _summary(chunk: Vector) -> Vector:
-    return np.stack([_fingerprint(chunk), np.abs(chunk).max(axis=0, initial=0)])
+    return np.stack(
+        [_fingerprint(chunk), np.fmax.reduce(np.abs(chunk), axis=0, initial=0)]
+    )
 
 
 def _unchanged(chunk: Vector, record: Vector, rounding: float) -> Vector:

@@ -1,6 +1,8 @@
 """What X may be, and where results go: memory, a mapped file, a device or a cluster."""
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._backend.arrays import (
@@ -27,14 +29,7 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.streams import ArrayStream
 from sklearn_rkbs._checks import check_magnitude
-from sklearn_rkbs._columns import (
-    Kinds,
-    as_numbers,
-    check_kinds,
-    fitted_columns,
-    refuse_times,
-    validate_columns,
-)
+from sklearn_rkbs._columns import Schema, read_training, refuse_times
 
 # A NumPy array beyond this size is read in chunks, and never converted or copied.
 _COPIED_BYTES = 2**27
@@ -76,56 +71,72 @@ def gathered(values: Any, name: str) -> Any:
 
 
 def validate_training(
-    estimator: BaseEstimator, X: Any, y: Any, **options: Any
-) -> tuple[Array, Any]:
-    """Return checked X where it is, and checked y on the host."""
-    y = gathered(y, "y")
+    estimator: BaseEstimator, X: Any, y: Any, multi_output: bool, **columns: Any
+) -> tuple[Array, Any, Schema]:
+    """Return checked X where it is, checked y on the host, and the record of X.
+
+    ``columns`` are the options of ``read_training``.
+    """
+    X, y = detached(X), gathered(y, "y")
+    options = {"accept_sparse": "csr", "dtype": _dtype(X), **columns}
     if not (is_dask(X) or _on_device(X)):
-        dtype = _dtype(X)
-        X, y = validate_columns(
-            estimator, X, y, accept_sparse="csr", dtype=dtype, **options
+        (X, y), schema = read_training(
+            estimator, X, y, multi_output=multi_output, **options
         )
         check_magnitude(X, "X")
-        return X, y
+        return X, y, schema
     if not is_classifier(estimator):
         refuse_times(y, "y")
-    y = validate_data(estimator, y=y, **options)
-    checked = entries = validate_inputs(estimator, X, reset=True)
-    check_consistent_length(range(checked.shape[0]), y)
+    y = validate_data(copy.copy(estimator), y=y, multi_output=multi_output)
     if is_dask(X):
-        from sklearn_rkbs._backend.cluster import pinned
+        from sklearn_rkbs._backend.cluster import by_rows, pinned
 
-        checked, entries = pinned(checked, getattr(X, "dtype", checked.dtype))
+        rows = by_rows(X)
+        # A row of objects shows the kinds of the columns, but not their levels.
+        plain = rows.dtype.kind not in "mMO"
+        first = np.zeros((1, rows.shape[1])) if plain else rows[:1].compute()
+        names = _dask_names(copy.copy(estimator), X, rows, reset=True)
+        schema = replace(read_training(estimator, first, **options)[1], names=names)
+        if schema.levels:
+            raise ValueError("Categories need X in memory, not in a Dask collection.")
+        source = getattr(X, "dtype", np.dtype(np.float64))
+        X, entries = pinned(_checked_lazily(rows, schema), source)
+    else:
+        X, schema = read_training(estimator, X, **options)
+        entries = X
+    check_consistent_length(range(X.shape[0]), y)
     check_magnitude(entries, "X")
-    return checked, y
+    return X, y, schema
 
 
-def validate_inputs(estimator: BaseEstimator, X: Any, reset: bool = False) -> Array:
+def validate_inputs(estimator: BaseEstimator, X: Any) -> Array:
     """Return checked X. The values of a Dask array are checked as they are read."""
+    schema = Schema.of(estimator)
     if not is_dask(X):
-        X, dtype = detached(X), _dtype(X)
-        return validate_columns(
-            estimator, X, accept_sparse="csr", dtype=dtype, reset=reset
-        )
+        return schema.read(estimator, detached(X), accept_sparse="csr", dtype=_dtype(X))
     from sklearn_rkbs._backend.cluster import by_rows
 
     rows = by_rows(X)
+    _dask_names(estimator, X, rows, reset=False)
+    return _checked_lazily(rows, schema)
+
+
+def _dask_names(estimator: BaseEstimator, X: Any, rows: Array, reset: bool) -> Any:
+    """Record or check the columns' names and number, and return the names, if any."""
     # An empty frame has the names of the columns, and needs no computing.
     example = X._meta if hasattr(X, "columns") else rows
     validate_data(estimator, example, skip_check_array=True, reset=reset)
-    if reset:  # The type of an array of objects does not tell what they are.
-        first = rows[:1].compute() if rows.dtype.kind in "mMO" else rows._meta
-        estimator._column_kinds = as_numbers(first, fitted_columns(estimator)[1])[1]
-    checked = partial(_checked_chunk, *fitted_columns(estimator))
-    return rows.map_blocks(checked, meta=np.zeros((0, 0)))
+    return vars(estimator).get("feature_names_in_")
 
 
-def _checked_chunk(fitted: Kinds | None, labels: Any, chunk: Any) -> Vector:
+def _checked_lazily(rows: Array, schema: Schema) -> Array:
+    return rows.map_blocks(partial(_checked_chunk, schema), meta=np.zeros((0, 0)))
+
+
+def _checked_chunk(schema: Schema, chunk: Any) -> Vector:
     if not len(chunk):
         return np.zeros(chunk.shape)
-    chunk, kinds = as_numbers(chunk, labels)
-    check_kinds(kinds, fitted, labels)
-    return check_array(chunk, dtype=np.float64, input_name="X")
+    return schema.read(BaseEstimator(), chunk, dtype=np.float64)
 
 
 def _dtype(X: Any) -> Any:

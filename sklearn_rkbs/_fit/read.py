@@ -1,6 +1,5 @@
 """The first stage: from the user's parameters and arrays to checked, merged rows."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from sklearn_rkbs._fit.rows import TrainingRows, canonical, check_weights
 from sklearn_rkbs._fit.tasks import Classes, Quantities, Targets
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._solver import Options
-from sklearn_rkbs.measures._choice import MeasureChoice
+from sklearn_rkbs.measures._choice import MeasureChoice, encoding_of
 from sklearn_rkbs.regularizers import Regularizer
 
 
@@ -33,6 +32,7 @@ class Settings:
     fit_intercept: bool
     options: Options
     n_jobs: int | None
+    categorical_features: Any
     #: Whether the squared error takes the place of the loss if most targets are equal.
     loss_is_open: bool = False
     class_weight: Any = None
@@ -59,7 +59,7 @@ class Table:
         """Return some rows; of a kernel matrix, some columns too."""
         X = take(take(self.X, rows), columns, axis=1)
         weights = None if self.weights is None else self.weights[rows]
-        return Table(X, self.y[rows], weights, self.schema.of_numbers(X.shape[1]))
+        return Table(X, self.y[rows], weights, self.schema.encoded(X.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,15 @@ def read(
             'kernel="precomputed" needs its matrix in one place, not a Dask array.'
         )
     classifies = settings.loss.classifies
-    # scikit-learn records the columns on the estimator, which a failed fit must spare.
-    reader = copy.copy(estimator)
-    X, y = validate_training(reader, X, y, multi_output=not classifies)
+    X, y, schema = validate_training(
+        estimator,
+        X,
+        y,
+        multi_output=not classifies,
+        raw=settings.measure.takes_raw_input,
+        declared=settings.categorical_features,
+        known=encoding_of(settings.measure.kernel),
+    )
     if settings.precomputed and X.shape[0] != X.shape[1]:
         raise ValueError(f"A precomputed kernel must be square, got shape {X.shape}.")
     weights = None if sample_weight is None else check_weights(sample_weight, len(y))
@@ -93,7 +99,7 @@ def read(
         check_classification_targets(y)
     elif y.dtype != np.float64:
         y = to_host(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"))
-    return merge(Table(X, y, weights, Schema.of(reader)), settings)
+    return merge(Table(X, y, weights, schema), settings)
 
 
 def merge(table: Table, settings: Settings) -> Data:

@@ -161,7 +161,8 @@ def _refine(ranks: Indices, X: Array, rows: Indices) -> Indices:
         # The first column tells most rows apart. Few others can go all at once.
         stop = start + 1 + (start > 0) * (_SORTED_ENTRIES // len(tied))
         values = _entries(X, rows[tied], slice(start, min(stop, X.shape[1])))
-        keys = _sorting_keys(ranks[tied], values)
+        # Gaps are equal to each other, and sort last.
+        keys = _sorting_keys(ranks[tied], np.fmin(values, np.finfo(np.float64).max))
         order, places, start = keys.argsort(), np.arange(len(tied)), stop
         tied, keys, old = tied[order], keys[order], ranks[tied[order]]
         new_rank = np.append(True, old[1:] != old[:-1])

@@ -26,7 +26,7 @@ from sklearn_rkbs._fit.solve import Result, WarmStart, solve
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._solver import Options, warn_if_short
 from sklearn_rkbs.estimators._analysis import AnalysisMixin
-from sklearn_rkbs.measures._choice import MeasureChoice
+from sklearn_rkbs.measures._choice import MeasureChoice, encoding_of
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.storage import VersionedMixin
 
@@ -117,6 +117,7 @@ class KernelMachine(AnalysisMixin, Estimator):
     fit_intercept: bool
     warm_start: bool
     n_jobs: int | None
+    categorical_features: Any
 
     _subtasks = 2
     _default_gamma: ClassVar[str | None] = "scale"
@@ -130,6 +131,9 @@ class KernelMachine(AnalysisMixin, Estimator):
         tags.input_tags.sparse = True
         tags.input_tags.positive_only = self._kernel_is("chi2")
         tags.input_tags.pairwise = self._kernel_is("precomputed")
+        inputs = tags.input_tags
+        raw = self._learns_kernel() or encoding_of(self.kernel) is not None
+        inputs.allow_nan = inputs.categorical = inputs.string = raw
         return tags
 
     def _stages(self, X: Any, y: Any, sample_weight: Any, progress: Progress) -> Model:
@@ -170,6 +174,7 @@ class KernelMachine(AnalysisMixin, Estimator):
             fit_intercept=self.fit_intercept,
             options=options,
             n_jobs=self.n_jobs,
+            categorical_features=self.categorical_features,
         )
 
     def _measure(self) -> MeasureChoice:

@@ -53,6 +53,10 @@ regularizer : str, Power, Ivanov or callable, default="squared"
     :class:`~sklearn_rkbs.regularizers.Power`,
     :class:`~sklearn_rkbs.regularizers.Ivanov` or any nondecreasing function.""",
     "solver": """\
+categorical_features : array-like of bool, int or str, or "from_dtype", \
+default="from_dtype"
+    Columns of numbers or text that are categories: a mask, positions or names. Columns
+    of text or of a categorical type are so in any case. It needs the learned kernel.
 fit_intercept : bool, default=True
     Whether to fit an unpenalised intercept.
 tol : float, default=1e-4

@@ -116,6 +116,7 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
         coef0: float = 0.0,
         n_components: int | str = "auto",
         regularizer: Any = "squared",
+        categorical_features: Any = "from_dtype",
         fit_intercept: bool = True,
         tol: float = 1e-4,
         max_iter: int = -1,
@@ -140,6 +141,7 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
         self.coef0 = coef0
         self.n_components = n_components
         self.regularizer = regularizer
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter

@@ -107,6 +107,7 @@ class BanachKernelRidge(_Regression):
         coef0: float = 1,
         n_components: int | str = "auto",
         regularizer: Any = "squared",
+        categorical_features: Any = "from_dtype",
         fit_intercept: bool = True,
         tol: float = 1e-4,
         max_iter: int = -1,
@@ -124,6 +125,7 @@ class BanachKernelRidge(_Regression):
         self.coef0 = coef0
         self.n_components = n_components
         self.regularizer = regularizer
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter
@@ -221,6 +223,7 @@ class BanachRegressor(_Regression, SupportVectorMachine):
         coef0: float = 0.0,
         n_components: int | str = "auto",
         regularizer: Any = "squared",
+        categorical_features: Any = "from_dtype",
         fit_intercept: bool = True,
         tol: float = 1e-4,
         max_iter: int = -1,
@@ -244,6 +247,7 @@ class BanachRegressor(_Regression, SupportVectorMachine):
         self.coef0 = coef0
         self.n_components = n_components
         self.regularizer = regularizer
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter

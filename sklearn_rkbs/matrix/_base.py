@@ -1,6 +1,5 @@
 """What the three matrix estimators share: parameters, solving and the certificate."""
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, take
 from sklearn_rkbs._checks import check_magnitude, check_number
-from sklearn_rkbs._columns import Schema, validate_columns
+from sklearn_rkbs._columns import Schema, read_training
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import TrainingRows, canonical
@@ -100,12 +99,11 @@ class KernelInputs(MatrixEstimator):
         return tags
 
     def _read(self, X: Any) -> tuple[Array, Schema]:
-        reader = copy.copy(self)  # Validation writes on it.
-        X = validate_columns(reader, X, accept_sparse="csr", dtype=np.float64)
+        X, schema = read_training(self, X, accept_sparse="csr", dtype=np.float64)
         if self._kernel_is("precomputed") and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be square, got {X.shape}.")
         check_magnitude(X, "X", LARGEST)
-        return canonical(X), Schema.of(reader)
+        return canonical(X), schema
 
     def _distinct(self, X: Array, labels: Vector, weights: Vector) -> TrainingRows:
         """Merge the rows that have the same input and label."""
@@ -125,9 +123,7 @@ class KernelInputs(MatrixEstimator):
         """Return the values at X of the fitted functions that an attribute holds."""
         check_is_fitted(self)
         functions: Expansion = getattr(self, name)
-        X = validate_columns(
-            self, X, accept_sparse="csr", dtype=np.float64, reset=False
-        )
+        X = Schema.of(self).read(self, X, accept_sparse="csr", dtype=np.float64)
         return functions(canonical(X))
 
 

@@ -1,6 +1,5 @@
 """Regression on (row, column) pairs, with a similarity on each side."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_rkbs._backend.arrays import Indices, Vector, dense
 from sklearn_rkbs._checks import check_choice, check_matrix
-from sklearn_rkbs._columns import Schema, refuse_times
+from sklearn_rkbs._columns import Schema, read_training, refuse_times
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import check_weights
@@ -216,16 +215,14 @@ class BanachPairwiseRegressor(CellRegressor):
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Cells, Schema]:
         refuse_times(X, "X")
-        refuse_times(y, "y")
-        reader = copy.copy(self)  # Validation writes on it.
-        X, y = validate_data(reader, X, y)
+        (X, y), schema = read_training(self, X, y)
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         (rows, columns), weights = (
             _index_pairs(X).T,
             check_weights(sample_weight, len(y)),
         )
         cells = Cells(rows, columns, y, weights, self._loss.squared, np.arange(len(y)))
-        return cells, Schema.of(reader)
+        return cells, schema
 
     def _space(self, left: "_Side", right: "_Side", p: float) -> MatrixSpace:
         grid = len(left.observed), len(right.observed)

@@ -145,6 +145,11 @@ class MeasureChoice:
         return self.kernel if isinstance(self.kernel, str) else None
 
     @property
+    def takes_raw_input(self) -> bool:
+        """Whether X may have categories and gaps."""
+        return self.name == "auto" or encoding_of(self.kernel) is not None
+
+    @property
     def default_p(self) -> float:
         """2 with a kernel that scikit-learn has, and 1.5 otherwise."""
         if self.name is not None:
@@ -234,6 +239,11 @@ class MeasureChoice:
         if isinstance(kernel, DiscreteMeasure | FourierMeasure):
             return kernel
         return Bands([kernel if params is None else _bind(kernel, params, X)])
+
+
+def encoding_of(kernel: Any) -> dict[str, Any] | None:
+    """Return how a measure reads the columns of X, if it was learned."""
+    return getattr(getattr(kernel, "warp", None), "encoding", None)
 
 
 def rank_of(measure: DiscreteMeasure) -> int | None:

@@ -19,7 +19,7 @@ from sklearn_rkbs import (
     BanachSVC,
     BanachSVCCV,
 )
-from sklearn_rkbs._columns import as_numbers
+from sklearn_rkbs._columns import read_training
 from sklearn_rkbs.functionals import Values
 from sklearn_rkbs.storage import stored_types
 
@@ -60,7 +60,9 @@ TABLES = {
 def test_every_table_gives_the_model_of_its_days(name):
     model = BanachKernelRidge(0.1, **RBF)
     expected = clone(model).fit(DAYS, y).predict(DAYS)
-    assert_array_equal(as_numbers(TABLES[name])[0].astype(float), DAYS)
+    assert_array_equal(
+        read_training(BanachKernelRidge(), TABLES[name])[0].astype(float), DAYS
+    )
     assert_allclose(model.fit(TABLES[name], y).predict(TABLES[name]), expected)
 
 
@@ -84,12 +86,12 @@ def test_every_table_gives_the_model_of_its_days(name):
 )
 def test_units(cell, days):
     for X in ([[cell]], np.array([[cell]])):
-        assert_allclose(as_numbers(X)[0], [[days]], rtol=1e-15)
+        assert_allclose(read_training(BanachKernelRidge(), X)[0], [[days]], rtol=1e-15)
 
 
 def test_a_far_date_beside_nanoseconds():
     X = [[pd.Timestamp(0, unit="ns")], [datetime.date(9999, 12, 31)]]
-    assert_array_equal(as_numbers(X)[0], [[0], [2_932_896]])
+    assert_array_equal(read_training(BanachKernelRidge(), X)[0], [[0], [2_932_896]])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,7 @@ def test_a_stored_model_without_kinds_takes_only_numbers():
     integers = DATES.astype(np.int64)[:, None]
     model = BanachKernelRidge(0.1, kernel="linear").fit(integers, y)
     expected = model.predict(integers)
-    del model._column_kinds
+    del model._encoding
     model = pickle.loads(pickle.dumps(model))
     assert_array_equal(model.predict(integers), expected)
     with pytest.raises(ValueError, match="did not record their unit"):

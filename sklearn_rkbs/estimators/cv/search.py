@@ -107,6 +107,7 @@ class BanachKernelRidgeCV(BanachSearch, BanachKernelRidge):
         degree: float = 3,
         coef0: float = 1,
         n_components: int | str = "auto",
+        categorical_features: Any = "from_dtype",
         fit_intercept: bool = True,
         tol: float = 1e-4,
         max_iter: int = -1,
@@ -125,6 +126,7 @@ class BanachKernelRidgeCV(BanachSearch, BanachKernelRidge):
         self.degree = degree
         self.coef0 = coef0
         self.n_components = n_components
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter
@@ -178,6 +180,7 @@ class BanachRegressorCV(BanachSearch, BanachRegressor):
         degree: float = 3,
         coef0: float = 0.0,
         n_components: int | str = "auto",
+        categorical_features: Any = "from_dtype",
         fit_intercept: bool = True,
         tol: float = 1e-4,
         max_iter: int = -1,
@@ -201,6 +204,7 @@ class BanachRegressorCV(BanachSearch, BanachRegressor):
         self.degree = degree
         self.coef0 = coef0
         self.n_components = n_components
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter
@@ -254,6 +258,7 @@ class BanachSVCCV(BanachSearch, BanachSVC):
         degree: float = 3,
         coef0: float = 0.0,
         n_components: int | str = "auto",
+        categorical_features: Any = "from_dtype",
         fit_intercept: bool = True,
         tol: float = 1e-4,
         max_iter: int = -1,
@@ -278,6 +283,7 @@ class BanachSVCCV(BanachSearch, BanachSVC):
         self.degree = degree
         self.coef0 = coef0
         self.n_components = n_components
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.tol = tol
         self.max_iter = max_iter

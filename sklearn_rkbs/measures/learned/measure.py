@@ -12,7 +12,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.threads import block_threads, spans
 from sklearn_rkbs._checks import generator
-from sklearn_rkbs._columns import validate_columns
+from sklearn_rkbs._columns import read_training
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Linear
@@ -85,7 +85,7 @@ class LearnedMeasure(BaseEstimator):
         -------
         self : LearnedMeasure
         """
-        inputs, targets = validate_columns(
+        (inputs, targets), schema = read_training(
             self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True
         )
         targets = np.asarray(targets, dtype=np.float64).reshape(len(targets), -1)
@@ -99,6 +99,8 @@ class LearnedMeasure(BaseEstimator):
                 "sample_weight needs a finite, nonnegative entry for each row, and "
                 "they must not all be zero."
             )
+        for name, value in schema.attributes().items():
+            setattr(self, name, value)
         rng = generator(self.random_state)
         learn = _wide if inputs.shape[1] > MAX_WARPED_COLUMNS else _narrow
         self.bands_, noise = learn(inputs, targets, weights, rng)
