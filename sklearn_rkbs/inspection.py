@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_number
+from sklearn_rkbs.estimators._influence import influential_rows
 from sklearn_rkbs.estimators.cv._selection import BanachSearch
 from sklearn_rkbs.measures.discrete import Inputs, Nodes
 
-__all__ = ["SearchDisplay", "SpectrumDisplay"]
+__all__ = ["SearchDisplay", "SpectrumDisplay", "influential_rows"]
 
 # Dollar signs and underscores in a name that the user chose are not mathematics.
 _PLAIN_TEXT = {"parse_math": False, "usetex": False}

@@ -96,4 +96,6 @@ def _from_version_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         added["loss_"] = state["loss"]
     if "task_matrix_" in state:  # A fitted multi-task regressor.
         added["task_scales_"] = np.ones(len(state["_offsets"]))
+    if "_profile" in state:
+        state["_profile"] = state["_profile"] | {"by_slopes": True}
     return added | state

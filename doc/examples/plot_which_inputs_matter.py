@@ -22,10 +22,9 @@ X = X.join(X.apply(rng.permutation).add_prefix("shuffled "))
 model = BanachKernelRidge().fit(X, y)
 
 # %%
-# ``feature_importances_`` is the typical slope along an input times its spread, so the
-# units of the columns do not count. ``gradient`` gives the slopes themselves, here
-# in points of progress for each unit of body mass index. The decoys show how much
-# importance chance alone can give on 442 rows.
+# ``feature_importances_`` is each column's share of the error that shuffling it would
+# add. ``gradient`` gives the slopes, here in points of progress for each unit of body
+# mass index. The decoys show how much importance chance alone can give on 442 rows.
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 4.2), layout="constrained")
 order = model.feature_importances_.argsort()

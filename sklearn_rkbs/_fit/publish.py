@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector, take
+from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector, take
 from sklearn_rkbs._fit.choose import Plan
 from sklearn_rkbs._fit.inputs import (
     CHUNK_ENTRIES,
@@ -29,7 +29,7 @@ from sklearn_rkbs.measures.kernels import Precomputed
 from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion
 
 # Importances are taken at so many training rows.
-_PROFILE_ROWS = (4, 128)
+_PROFILE_ROWS = (4, 512)
 # Standard deviations are estimated from this many entries, within these numbers of
 # rows.
 _SAMPLED_ENTRIES, _SAMPLED_ROWS = 2**18, (128, 4096)
@@ -145,9 +145,13 @@ def standard_deviations(rows: TrainingRows) -> Vector:
     count = int(np.clip(_SAMPLED_ENTRIES // rows.X.shape[1], *_SAMPLED_ROWS))
     kept, shares = _systematic_sample(rows.weights, count)
     X = host_rows(rows.X, kept)
-    X = X - X[0]  # A constant column comes out as exactly 0.
-    X -= shares @ X
-    return np.sqrt(shares @ (X * X))
+    weights = shares[:, None] * ~np.isnan(X)
+    weights /= np.maximum(weights.sum(axis=0), TINY)
+    X = np.nan_to_num(
+        X - np.fmin.reduce(X)
+    )  # A constant column comes out as exactly 0.
+    X -= (weights * X).sum(axis=0)
+    return np.sqrt((weights * X * X).sum(axis=0))
 
 
 def _shared(result: Result) -> tuple[Model, Vector]:

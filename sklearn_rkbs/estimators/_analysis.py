@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import (
+    TINY,
     Array,
     Vector,
     to_host,
@@ -31,8 +33,10 @@ from sklearn_rkbs._fit.rows import canonical
 from sklearn_rkbs._fit.sample import Fit, Sample
 from sklearn_rkbs._fit.solve import solve
 from sklearn_rkbs._fit.tasks import Task
+from sklearn_rkbs._losses.named import LOSSES
 from sklearn_rkbs._solver import Strength, warn_if_short
 from sklearn_rkbs._solver.hard_margin import priced
+from sklearn_rkbs.estimators._importance import importances
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, Inputs
 from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.regularizers import Power, as_regularizer
@@ -81,16 +85,38 @@ class AnalysisMixin:
 
     @property
     def feature_importances_(self: Any) -> Vector:
-        """How much each input matters: nonnegative, and summing to 1.
+        """How much each column matters: nonnegative, and summing to 1.
 
-        It is the root mean square of the slope along the input, over at most 128
-        training rows, times the input's standard deviation, so units do not count. Each
-        target or pair of classes has an equal say. A precomputed kernel has none.
+        It is the column's share of the loss that shuffling it would add on new rows,
+        as the model itself expects: the squared error, or the log loss where there are
+        probabilities. Each target has an equal say. A precomputed kernel has none.
         """
         check_is_fitted(self)
         self._check_inputs("feature_importances_", AttributeError)
-        X, shares, deviations = (self._profile[k] for k in ("X", "shares", "spreads"))
-        return beside(self.function_.importances(X, shares, deviations), self._offsets)
+        profile = self._profile
+        if "importances" not in profile:  # It can take a second or two.
+            rows = (profile[name] for name in ("X", "shares", "spreads"))
+            fitted = self.function_, to_host(self._offsets), self._divergence
+            profile["importances"] = (
+                self.function_.importances(*rows)
+                if profile.get(
+                    "by_slopes"
+                )  # A model of format version 1 keeps its own.
+                else importances(*fitted, *rows)
+            )
+        return beside(profile["importances"].copy(), self._offsets)
+
+    def _divergence(self: Any, right: Vector, values: Vector) -> Vector:
+        """Return the loss of these values of f + b, were those others right."""
+        if not is_classifier(self):
+            return ((values - right) / (np.ptp(right, axis=0) + TINY)) ** 2
+        if not LOSSES[
+            self.loss_
+        ].gives_odds:  # Beyond the margin, a value makes no difference.
+            changes = np.clip(values, -1, 1) - np.clip(right, -1, 1)
+            return np.sum(changes**2, axis=1, keepdims=True)
+        true, found = self._log_probabilities(right), self._log_probabilities(values)
+        return np.sum(np.exp(true) * (true - found), axis=1, keepdims=True)
 
     def gradient(self: Any, X: ArrayLike) -> Array:
         """Return the gradient of each fitted function with respect to the inputs.

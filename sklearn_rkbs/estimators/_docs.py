@@ -95,7 +95,7 @@ measure_ : Nodes, Bands, Landmarks or Inputs
 function_ : FeatureExpansion, LandmarkExpansion or KernelExpansion
     What ``predict`` evaluates.
 feature_importances_ : ndarray of shape (n_features,)
-    How much the prediction moves with each input, scaled to sum to 1.
+    Each column's share of the loss that shuffling it would add.
 n_features_in_ : int
     The number of inputs.
 feature_names_in_ : ndarray of shape (n_features,)

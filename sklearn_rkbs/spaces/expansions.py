@@ -62,7 +62,7 @@ class Expansion(ABC):
         """Return each input's share of the root mean square of slope times deviation.
 
         The mean is over the rows of X, with these shares. Every function that is not
-        constant has an equal say.
+        constant has an equal say. Only models of format version 1 report these.
         """
         slopes = self._standardized_gradient(X, shares, deviations)
         largest = np.abs(slopes).max(axis=(0, 2))

@@ -9,6 +9,8 @@ from sklearn.datasets import make_friedman1
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.gaussian_process.kernels import RBF, RationalQuadratic
+from sklearn.inspection import permutation_importance
+from sklearn.svm import SVC
 
 from sklearn_rkbs import (
     BanachKernelRidge,
@@ -16,6 +18,8 @@ from sklearn_rkbs import (
     BanachRegressor,
     BanachSVC,
 )
+from sklearn_rkbs.estimators import _influence
+from sklearn_rkbs.inspection import influential_rows
 from sklearn_rkbs.measures import Bands, Matern
 from sklearn_rkbs.regularizers import Ivanov
 
@@ -83,10 +87,10 @@ def test_wide_sparse_input_gives_the_dense_result(kernel):
     assert_allclose(first.feature_importances_, second.feature_importances_, atol=1e-7)
 
 
-def test_linear_importances_are_coefficients_times_spreads():
+def test_linear_importances_are_shares_of_the_variance():
     weights = np.linspace(0.1, 1, 60)
     model = BanachKernelRidge(1.0, kernel="linear").fit(X, Y, weights)
-    sizes = np.abs(model.coef_) * np.diag(np.cov(X.T, aweights=weights)) ** 0.5
+    sizes = model.coef_**2 * np.diag(np.cov(X.T, aweights=weights))
     assert_allclose(model.feature_importances_, sizes / sizes.sum())
 
 
@@ -176,3 +180,56 @@ def test_a_search_is_inspected_as_its_winner():
     assert search.characterization_residual(X, Y) < 0.02
     assert 0 < search.discretization_error(X, Y) < 0.5
     assert search.feature_importances_.argmin() == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "scoring"),
+    [
+        (BanachKernelRidge(), "neg_mean_squared_error"),
+        (BanachSVC(), "neg_log_loss"),
+        (BanachSVC(loss="hinge"), "accuracy"),
+    ],
+)
+def test_importances_agree_with_shuffling_new_rows(model, scoring):
+    rng = np.random.default_rng(0)
+    A = rng.normal(size=(1500, 6))
+    A[:, 1] = rng.integers(0, 5, 1500)
+    y = 1.5 * np.sign(A[:, 0]) + np.array([0, 2, -2, 1, -1])[A[:, 1].astype(int)]
+    y += A[:, 2] / 2 + 0.5 * rng.normal(size=1500)
+    y = y if isinstance(model, BanachKernelRidge) else np.digitize(y, [-1, 1])
+    model.set_params(categorical_features=[1]).fit(A[:500], y[:500])
+    drops = permutation_importance(
+        model, A[500:], y[500:], scoring=scoring, random_state=0
+    )
+    shares = drops.importances_mean / drops.importances_mean.sum()
+    assert_allclose(model.feature_importances_, shares, atol=0.07)
+
+
+@pytest.mark.parametrize("name", [*MEASURES, "precomputed"])
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor, BanachSVC])
+def test_the_terms_of_all_rows_add_up_to_the_prediction(cls, name, monkeypatch):
+    monkeypatch.setattr(_influence, "_ROWS", 25)
+    model = cls(0.1, **MEASURES.get(name, {"kernel": name}))
+    A, B = (RBF()(X), RBF()(QUERIES, X)) if name == "precomputed" else (X, QUERIES)
+    if cls is BanachSVC:
+        model.set_params(decision_function_shape="ovo").fit(A, LABELS)
+        expected = model.decision_function(B)
+    else:
+        expected = model.fit(A, Y).predict(B)
+    every, few = (influential_rows(model, B, count) for count in (None, 3))
+    assert_allclose(every.terms.sum(axis=-1) + every.intercept, expected, atol=1e-6)
+    assert (np.diff(np.abs(every.terms)) <= 0).all()
+    assert np.array_equal(few.rows, every.rows[..., :3])
+
+
+def test_a_term_is_a_coefficient_times_the_kernel():
+    theirs = SVC(C=1, gamma=0.5, tol=1e-9).fit(X, Y > 1)
+    terms = np.zeros((len(QUERIES), len(X)))
+    terms[:, theirs.support_] = theirs.dual_coef_ * RBF()(
+        QUERIES, theirs.support_vectors_
+    )
+    result = influential_rows(
+        BanachSVC(C=1, gamma=0.5, tol=1e-10).fit(X, Y > 1), QUERIES
+    )
+    assert np.array_equal(result.rows, np.argsort(-np.abs(terms))[:, :5])
+    assert_allclose(result.terms, np.take_along_axis(terms, result.rows, 1), atol=1e-4)
