@@ -80,7 +80,7 @@ def publish_svc(result: Result) -> Model:
     """Return the attributes that ``SVC`` has, and our own."""
     plan, classes = result.plan, result.plan.data.targets
     assert isinstance(classes, Classes)
-    fits = classes.outputs(plan.sample, plan.rows, result.fits)
+    fits = classes.outputs(plan.sample, result.fits)
     table = plan.rows.distribute(dual_coefficients(fits, *classes.layout(plan.rows)))
     support = np.flatnonzero(table.any(axis=1))
     labels = plan.data.y[support, 0].astype(np.intp)
@@ -88,7 +88,7 @@ def publish_svc(result: Result) -> Model:
     if result.sigmoids is not None:
         # A class without weight loses its pairs by a margin that needs no sigmoid.
         sigmoids = np.tile([1.0, 0.0], (len(fits), 1))
-        sigmoids[classes.contested(plan.rows)] = result.sigmoids
+        sigmoids[classes.contested] = result.sigmoids
         slopes, offsets = sigmoids.T
     return _libsvm(result, table, support[np.argsort(labels, kind="stable")]).adding(
         classes_=classes.labels,
@@ -112,7 +112,7 @@ def sigmoid_sign(n_classes: int) -> int:
 def functions(plan: Plan, path: list[list[Fit]]) -> tuple[Expansion, Vector]:
     """Return the functions and offsets of each set of fits, side by side."""
     targets = plan.data.targets
-    outputs = [targets.outputs(plan.sample, plan.rows, fits) for fits in path]
+    outputs = [targets.outputs(plan.sample, fits) for fits in path]
     runs, served = targets.layout(plan.rows)
     served = np.hstack([served + i * len(fits) for i, fits in enumerate(outputs)])
     fits = [fit for each in outputs for fit in each]
@@ -157,7 +157,7 @@ def standard_deviations(rows: TrainingRows) -> Vector:
 def _shared(result: Result) -> tuple[Model, Vector]:
     """Return what all estimators have, and the intercepts for uncentred inputs."""
     plan, sample = result.plan, result.plan.sample
-    fits = plan.data.targets.outputs(sample, plan.rows, result.fits)
+    fits = plan.data.targets.outputs(sample, result.fits)
     function, offsets = functions(plan, [result.fits])
     measure = sample.fitted_measure(fits)
     if plan.settings.precomputed:

@@ -84,7 +84,7 @@ class Targets(Protocol):
     ) -> list[Task]:
         """Return the problems to solve. ``centred`` if they have intercepts."""
 
-    def outputs(self, sample: Sample, rows: TrainingRows, fits: list[Fit]) -> list[Fit]:
+    def outputs(self, sample: Sample, fits: list[Fit]) -> list[Fit]:
         """Return a fit for each output, given those of the tasks."""
 
     def layout(self, rows: TrainingRows) -> tuple[Indices, Indices]:
@@ -109,7 +109,7 @@ class Quantities(Targets):
             tasks.append(Task(bound, None, shift, float(scatter)))
         return tasks
 
-    def outputs(self, sample: Sample, rows: TrainingRows, fits: list[Fit]) -> list[Fit]:
+    def outputs(self, sample: Sample, fits: list[Fit]) -> list[Fit]:
         return fits
 
     def layout(self, rows: TrainingRows) -> tuple[Indices, Indices]:
@@ -122,6 +122,8 @@ class Classes(Targets):
 
     labels: Vector
     weights: Vector
+    #: For each pair, whether its positive and its negative class have weight.
+    present: Vector
 
     @classmethod
     def encode(
@@ -136,26 +138,28 @@ class Classes(Targets):
             )
         factors = _class_weights(class_weight, labels, y, np.bincount(numbers, weights))
         weights = weights * factors[numbers]
-        if np.count_nonzero(np.bincount(numbers, weights)) < 2:
+        if (present := np.bincount(numbers, weights) > 0).sum() < 2:
             raise ValueError(
                 "At least 2 classes must have rows of positive weight, but the data "
                 "has at most 1 class that does."
             )
-        return cls(labels, factors), numbers[:, None].astype(np.float64), weights
+        classes = cls(labels, factors, present[class_pairs(len(labels))])
+        return classes, numbers[:, None].astype(np.float64), weights
 
     def sample_weights(self, rows: TrainingRows) -> Vector:
         return rows.weights / self.weights[rows.y[:, 0].astype(np.intp)]
 
-    def contested(self, rows: TrainingRows) -> Vector:
+    @property
+    def contested(self) -> Vector:
         """Mark the pairs that have a task."""
-        return np.asarray(np.isin(class_pairs(len(self.labels)), rows.y).all(axis=1))
+        return np.asarray(self.present.all(axis=1))
 
     def tasks(
         self, rows: TrainingRows, loss: LossChoice, epsilons: list[float], centred: bool
     ) -> list[Task]:
         y, tasks = rows.y[:, 0], []
         members = [np.flatnonzero(y == k) for k in range(len(self.labels))]
-        for positive, negative in class_pairs(len(members))[self.contested(rows)]:
+        for positive, negative in class_pairs(len(members))[self.contested]:
             both = np.sort(np.concatenate([members[positive], members[negative]]))
             bound = loss.bind(
                 np.where(y[both] == positive, 1.0, -1.0), rows.weights[both]
@@ -163,11 +167,11 @@ class Classes(Targets):
             tasks.append(Task(bound, both if len(both) < len(y) else None))
         return tasks
 
-    def outputs(self, sample: Sample, rows: TrainingRows, fits: list[Fit]) -> list[Fit]:
-        present, solved = np.isin(class_pairs(len(self.labels)), rows.y), iter(fits)
+    def outputs(self, sample: Sample, fits: list[Fit]) -> list[Fit]:
+        solved = iter(fits)
         return [
             next(solved) if i and j else _constant(sample, _WALKOVER * (i - j), fits[0])
-            for i, j in present.astype(float).tolist()
+            for i, j in self.present.astype(float).tolist()
         ]
 
     def layout(self, rows: TrainingRows) -> tuple[Indices, Indices]:
