@@ -62,14 +62,19 @@ def publish_ridge(result: Result) -> Model:
         dual_coef_=table[:, 0] if flat else table,
         intercept_=float(intercepts[0]) if flat else intercepts,
         X_fit_=np.zeros((0, 0)) if is_external(X) else owned(X),
+        _training=_training(result.plan, slice(None)),
     )
 
 
 def publish_svr(result: Result) -> Model:
     """Return the attributes that ``SVR`` has, and our own."""
     table = _dual_table(result)
-    support = np.flatnonzero(table.any(axis=1))
+    support, others = (np.flatnonzero(table.any(axis=1) == b) for b in (True, False))
+    training = _training(result.plan, np.concatenate([support, others]))
+    if training:
+        training["X"] = take(result.plan.data.table.X, others)
     return _libsvm(result, table, support).adding(
+        _training=training,
         _flat=len(result.fits) == 1,
         epsilon_=per_problem(result.plan.epsilons),
         n_support_=np.array([len(support)], dtype=np.int32),
@@ -203,6 +208,15 @@ def _libsvm(result: Result, table: Vector, support: Indices) -> Model:
         shape_fit_=X.shape,
         fit_status_=int(any(fit.status != "converged" for fit in result.fits)),
     )
+
+
+def _training(plan: Plan, order: Indices | slice) -> dict[str, Any]:
+    """Return what error bars need beside the inputs; nothing if those are not kept."""
+    table = plan.data.table
+    if plan.settings.precomputed or is_external(table.X):
+        return {}
+    weights = None if table.weights is None else table.weights[order].copy()
+    return {"y": table.y[order].copy(), "weights": weights}
 
 
 def _dual_table(result: Result) -> Vector:

@@ -22,10 +22,11 @@ from sklearn_rkbs.estimators._base import (
     SupportVectorMachine,
 )
 from sklearn_rkbs.estimators._docs import documented
+from sklearn_rkbs.estimators._error_bars import ErrorBarsMixin
 from sklearn_rkbs.measures._choice import MeasureChoice
 
 
-class _Regression(RegressorMixin, KernelMachine):
+class _Regression(RegressorMixin, ErrorBarsMixin, KernelMachine):
     """One task for each column of the targets."""
 
     _flat: bool
@@ -35,24 +36,39 @@ class _Regression(RegressorMixin, KernelMachine):
         tags.target_tags.multi_output = True
         return tags
 
-    def predict(self, X: ArrayLike) -> Vector:
-        """Predict the targets.
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, return_cov: bool = False
+    ) -> Any:
+        """Predict the targets, and if asked a Gaussian process's error bars.
+
+        Those are of a new observation, so they include the noise.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The inputs; with ``kernel="precomputed"``, their kernel with the training
             rows.
+        return_std : bool, default=False
+            Whether to return the standard deviations too.
+        return_cov : bool, default=False
+            Whether to return the covariance between the rows instead.
 
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions.
+        y_std : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            Only with ``return_std``.
+        y_cov : ndarray of shape (n_samples, n_samples) or \
+                (n_samples, n_samples, n_targets)
+            Only with ``return_cov``.
         """
+        if return_std or return_cov:
+            return self._with_error_bars(X, return_std, return_cov)
         return self._predicted(X, self._shape_outputs, "predict")
 
     def _shape_outputs(self, values: Vector) -> Vector:
-        return values[:, 0] if self._flat else values
+        return values[..., 0] if self._flat else values
 
 
 @documented(gamma="None", coef0="1")

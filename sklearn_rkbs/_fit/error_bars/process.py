@@ -1,0 +1,113 @@
+"""The Gaussian process that belongs to a fit: its kernel, noise and amplitude."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Array, Vector, take
+from sklearn_rkbs._backend.threads import spans
+from sklearn_rkbs._fit.automatic.subsample import choose_rows
+from sklearn_rkbs._fit.error_bars.posterior import FittedKernel, Posterior, posterior
+from sklearn_rkbs._fit.evaluate import evaluate
+from sklearn_rkbs._fit.inputs import CHUNK_ENTRIES
+from sklearn_rkbs._fit.read import Settings
+from sklearn_rkbs._fit.rows import TrainingRows
+from sklearn_rkbs._fit.sample import Fit
+from sklearn_rkbs.measures.discrete import DiscreteMeasure
+from sklearn_rkbs.measures.learned._evidence import fit_evidence
+from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion
+
+# A process is given at most so many rows, whose factor takes 128 MiB, and the factors
+# of all targets have at most so many entries.
+_MOST_ROWS, _MOST_ENTRIES = 4096, 2**26
+# The marginal likelihood chooses a ridge from so many rows.
+_EVIDENCE_ROWS = 1000
+# A ridge beyond these multiples of the kernel's diagonal is lost in rounding.
+_RIDGE_RANGE = (1e-15, 1e15)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A fitted regression, with the rows that it was fitted to."""
+
+    rows: TrainingRows
+    settings: Settings
+    measure: DiscreteMeasure
+    function: Expansion
+    offsets: Vector
+    fits: list[Fit]
+
+
+@dataclass(frozen=True)
+class Process:
+    """The distribution of one target about its prediction."""
+
+    posterior: Posterior
+    amplitude: float
+    #: The variance of the noise in a new observation.
+    noise: float
+
+    def variance(self, X: Array) -> Vector:
+        """Return that of f + b at each row."""
+        chunks = spans(X.shape[0], CHUNK_ENTRIES // self.posterior.width)
+        parts = [self.posterior.variance(take(X, span)) for span in chunks]
+        return self.amplitude * np.concatenate(parts)
+
+    def covariance(self, X: Array) -> Vector:
+        """Return that of new observations at the rows."""
+        covariance = self.amplitude * self.posterior.covariance(X)
+        covariance.flat[:: len(covariance) + 1] += self.noise
+        return covariance
+
+
+def processes(model: Regression) -> list[Process]:
+    """Return the process of each target. Of many rows, a sample stands for all."""
+    rows, function, settings = model.rows, model.function, model.settings
+    center = function.center if isinstance(function, FeatureExpansion) else None
+    kernels = [FittedKernel(model.measure, fit.eta, center) for fit in model.fits]
+    entries = min(_MOST_ROWS**2, _MOST_ENTRIES // len(kernels))
+    width = max(*(kernel.width for kernel in kernels), 1)
+    chosen = choose_rows(len(rows.y), int(max(entries**0.5, entries / width)))
+    X, y, total = take(rows.X, chosen), rows.y[chosen], rows.weights.sum()
+    weights = rows.weights[chosen] * (total / rows.weights[chosen].sum())
+    residuals = y - evaluate(function, model.offsets, X)
+    unit = _unit_weight(rows.weights)
+    freedom = max(total - unit * settings.fit_intercept, unit)
+
+    found = []
+    for kernel, fit, targets, errors in zip(
+        kernels, model.fits, y.T, residuals.T, strict=True
+    ):
+        ridge = fit.strength
+        if not settings.loss.squared:  # Its strength is no ratio of variances.
+            ridge = _likeliest_ridge(kernel, X, targets, rows.weights[chosen])
+        elif fit.alpha == 0:  # What an interpolant leaves is the solver's tolerance.
+            ridge, errors = 0.0, 0 * errors
+        ridge = float(np.clip(ridge, *_ridge_range(kernel, X, unit)))
+        # The likeliest noise is the objective of least squares for each observation.
+        noise = float(weights @ errors**2 + ridge * fit.norm**2) / freedom
+        given = posterior(kernel, X, ridge / weights, settings.fit_intercept)
+        found.append(Process(given, noise * unit / ridge, noise))
+    return found
+
+
+def _unit_weight(weights: Vector) -> float:
+    """Return the weight of one observation: the least of counts, or else the mean."""
+    counts = weights / weights.min()
+    whole = counts.max() < 1e6 and np.allclose(counts, np.rint(counts), 0, 1e-8)
+    return float(weights.min() if whole else weights.mean())
+
+
+def _ridge_range(kernel: FittedKernel, X: Array, unit: float) -> Vector:
+    few = take(X, choose_rows(X.shape[0], _EVIDENCE_ROWS))
+    # Explicit features lose no digits to a column that is far larger than the others.
+    least = _RIDGE_RANGE[0] ** (1 + 2 * (kernel.width < X.shape[0]))
+    size = float(kernel.diagonal(few).mean()) or 1.0
+    return size * unit * np.array([least, _RIDGE_RANGE[1]])
+
+
+def _likeliest_ridge(
+    kernel: FittedKernel, X: Array, y: Vector, weights: Vector
+) -> float:
+    few = choose_rows(len(y), _EVIDENCE_ROWS)
+    return fit_evidence([kernel(take(X, few))], y[few], weights[few])[1]

@@ -1,0 +1,241 @@
+"""Error bars: against scikit-learn's Gaussian process, and against new rows."""
+
+import gc
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import (
+    RBF,
+    ConstantKernel,
+    DotProduct,
+    WhiteKernel,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_rkbs import (
+    BanachKernelRidge,
+    BanachKernelRidgeCV,
+    BanachRegressor,
+    BanachRegressorCV,
+)
+from sklearn_rkbs._fit.error_bars import process
+from sklearn_rkbs.estimators import _error_bars
+from sklearn_rkbs.measures import Bands
+
+SEARCH = {"alphas": 3, "ps": [2, 1.5], "cv": 2}
+MODELS = [
+    BanachKernelRidge(),
+    BanachKernelRidge(n_components=40),
+    BanachKernelRidge(kernel="rbf", gamma=0.5, p=1.2, n_components=32),
+    BanachKernelRidge(kernel="linear", p=1, regularizer="linear"),
+    BanachKernelRidge(kernel="poly", fit_intercept=False),
+    BanachRegressor(kernel="rbf"),
+    BanachRegressor(kernel="rbf", loss="quantile", quantile=0.8),
+    BanachRegressor(kernel="linear", loss="huber"),
+    BanachKernelRidgeCV(kernel="linear", **SEARCH),
+    BanachRegressorCV(kernel=Bands([RBF(1.0), RBF(3.0)]), **SEARCH),
+]
+
+
+def table(size, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (size, 2))
+    return X, 3 + np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=size)
+
+
+def gaussian_process(kernel, alpha, X, y, fit_intercept):
+    """Return scikit-learn's, and the amplitude of the greatest likelihood."""
+    kernel = kernel + WhiteKernel(alpha)
+    if fit_intercept:  # All but a flat prior.
+        kernel += ConstantKernel(1e6)
+    peer = GaussianProcessRegressor(kernel, alpha=0, optimizer=None).fit(X, y)
+    return peer, y @ peer.alpha_ / (len(y) - fit_intercept)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize(
+    ("model", "kernel"),
+    [
+        (BanachKernelRidge(0.2, kernel="rbf", gamma=0.5), RBF(1.0)),
+        (BanachKernelRidge(0.2, kernel="linear"), DotProduct(0, "fixed")),
+        (BanachRegressor(0.2, kernel=RBF(2.0), loss="squared_error"), RBF(2.0)),
+    ],
+)
+def test_equal_to_the_gaussian_process(model, kernel, fit_intercept):
+    (X, y), new = table(50), 2 * table(9, 1)[0]
+    X[1], X[3], y[3] = X[0], X[2], y[2]
+    peer, amplitude = gaussian_process(kernel, 0.2, X, y, fit_intercept)
+    model = clone(model).set_params(fit_intercept=fit_intercept, tol=1e-10).fit(X, y)
+    for asked, factor in [("return_std", amplitude**0.5), ("return_cov", amplitude)]:
+        mean, spread = model.predict(new, **{asked: True})
+        expected_mean, expected = peer.predict(new, **{asked: True})
+        assert_array_equal(mean, model.predict(new))
+        assert_allclose(mean, expected_mean, atol=1e-4)
+        assert_allclose(spread, factor * expected, 1e-4, 1e-6, strict=True)
+
+
+def test_at_another_p_it_is_the_process_of_the_fitted_kernel():
+    (X, y), new, bands = table(50), table(9, 1)[0], [RBF(0.5), RBF(2.0)]
+    model = BanachKernelRidge(0.1, kernel=Bands(bands), p=1.2, tol=1e-12).fit(X, y)
+    eta = model.measure_.eta_
+    kernel = eta[0] * bands[0] + eta[1] * bands[1]
+    peer, amplitude = gaussian_process(kernel, 0.1, X, y, True)
+    mean, std = peer.predict(new, return_std=True)
+    assert_allclose(model.predict(new, True), [mean, std * amplitude**0.5], 1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_shapes_and_sizes_with_several_targets(model):
+    (X, y), (new, truth) = table(80), table(200, 1)
+    model = clone(model).fit(X, np.column_stack([y, -100 * y]))
+    mean, std = model.predict(new, return_std=True)
+    cov = model.predict(new, return_cov=True)[1]
+    assert (std.shape, cov.shape) == ((200, 2), (200, 200, 2))
+    assert model.sample_y(new[:5], 3).shape == (5, 2, 3)
+    assert_allclose(cov.diagonal().T, std**2)
+    errors = (np.column_stack([truth, -100 * truth]) - mean) / std
+    assert_allclose(np.sqrt(np.mean(errors**2, axis=0)), 1, atol=0.35)
+
+
+def test_a_poor_strength_does_not_hide_the_errors():
+    new, truth = table(200, 1)
+    for C in (1e-3, 1e3):
+        model = BanachRegressor(kernel="rbf", C=C, epsilon=0.1).fit(*table(80))
+        mean, std = model.predict(new, return_std=True)
+        assert np.mean(np.abs(truth - mean) < 2 * std) > 0.9
+
+
+def test_draws_have_the_mean_and_the_covariance():
+    model, new = BanachKernelRidge().fit(*table(40)), [[0, 0], [0, 0.1], [9, 0], [8, 0]]
+    (mean, cov), draws = model.predict(new, return_cov=True), model.sample_y(new, 10**5)
+    scales = np.sqrt(cov.diagonal())
+    assert_allclose((draws.mean(axis=1) - mean) / scales, 0, atol=0.02)
+    assert_allclose((np.cov(draws) - cov) / np.outer(scales, scales), 0, atol=0.02)
+    assert_array_equal(model.sample_y(new), model.sample_y(new))
+    assert model.sample_y(new).shape == (4, 1)
+
+
+def test_through_a_pipeline():
+    X, y = table(40)
+    pipeline = make_pipeline(StandardScaler(), BanachKernelRidge(kernel="rbf"))
+    found = pipeline.fit(X, y).predict(X, return_std=True)
+    assert_array_equal(found, pipeline[1].predict(pipeline[0].transform(X), True))
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-10])
+def test_without_noise_the_deviation_vanishes_at_the_rows(alpha):
+    X = np.linspace(0, 6, 8)[:, None]
+    model = BanachKernelRidge(alpha, kernel=RBF(1.0), fit_intercept=False)
+    model.fit(X, np.sin(X[:, 0]))
+    peer, amplitude = gaussian_process(RBF(1.0), 1e-12, X, np.sin(X[:, 0]), False)
+    expected = amplitude**0.5 * peer.predict(X + 0.4, return_std=True)[1]
+    assert_allclose(model.predict(X + 0.4, True)[1], expected, 1e-2)
+    assert model.predict(X, True)[1].max() < 1e-2 * expected.min()
+
+
+def test_a_raw_column_keeps_the_digits_of_least_squares():
+    X, y = table(50)
+    model = BanachKernelRidge(1e-9, kernel="linear")
+    expected = model.fit(X, y).predict(X, True)[1]
+    raw = X * [1e9, 1] + [1e12, 0]
+    assert_allclose(model.fit(raw, y).predict(raw, True)[1], expected, 1e-4)
+
+
+def test_a_sample_stands_for_many_rows(monkeypatch):
+    (X, y), new = table(900), table(50, 1)[0]
+    model = BanachKernelRidge(0.1, kernel="rbf")
+    exact = model.fit(X, y).predict(new, True)[1]
+    monkeypatch.setattr(process, "_MOST_ROWS", 300)
+    assert_allclose(model.fit(X, y).predict(new, True)[1], exact, 0.1)
+
+
+def spread(model, X):
+    return model.predict(X, return_std=True)[1]
+
+
+@pytest.mark.parametrize("n_components", ["auto", 40])
+def test_wider_and_wider_beyond_the_range(n_components):
+    model = BanachKernelRidge(n_components=n_components).fit(*table(100))
+    for sign in (-1, 1):
+        found = spread(model, sign * np.outer([0, 3, 10, 1000], [1, 0]))
+        assert (found[1:] > 1.3 * found[:-1]).all()
+
+
+@pytest.mark.parametrize("model", [BanachKernelRidge(), BanachRegressor(kernel="rbf")])
+def test_weights_are_repeats_and_have_no_unit(model):
+    X, y = table(40)
+    counts = np.arange(40) % 4
+    expected = spread(clone(model).fit(X.repeat(counts, 0), y.repeat(counts)), X)
+    assert_allclose(spread(clone(model).fit(X, y, counts), X), expected, 1e-6)
+    assert_allclose(spread(clone(model).fit(X, y, counts / 64), X), expected, 1e-2)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
+def test_wide_sparse_input_equals_dense(cls, kernel):
+    X, y = table(30)
+    X = sparse.hstack([X, sparse.random_array((30, 2100), rng=0)], format="csr")
+    model = cls(1.0, kernel=kernel, tol=1e-10)
+    model.set_params(**{"epsilon": 0.2} if cls is BanachRegressor else {})
+    expected = spread(clone(model).fit(X.toarray(), y), X)
+    for new in (X, X.toarray()):
+        assert_allclose(spread(model.fit(X, y), new), expected, 1e-3)
+
+
+def test_a_raw_frame():
+    X, y = table(60)
+    frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "up", "down")})
+    frame["when"] = pd.date_range("2020-01-01", periods=60)
+    found = spread(BanachKernelRidge().fit(frame, y), frame)
+    assert_allclose(found / found.mean(), 1, atol=0.9)
+
+
+def test_asking_leaves_the_model_as_it_was_and_a_refit_forgets():
+    X, y = table(40)
+    model = BanachKernelRidge(kernel="rbf").fit(X, y)
+    stored = pickle.dumps(model)
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(spread, [model] * 4, [X] * 4)
+    assert len(pickle.dumps(model)) == len(stored)
+    for found in [*others, spread(pickle.loads(stored), X)]:
+        assert_array_equal(found, first)
+    gc.collect()
+    known = len(_error_bars._KNOWN)
+    model.fit(X, 10 * y)
+    gc.collect()
+    assert len(_error_bars._KNOWN) == known - 1
+    assert_allclose(spread(model, X), 10 * first, 1e-4)
+
+
+def test_what_cannot_be_served_is_named():
+    X, y = table(20)
+    with pytest.raises(NotFittedError):
+        BanachKernelRidge().predict(X, return_std=True)
+    with pytest.raises(RuntimeError, match="not both"):
+        BanachKernelRidge(kernel="rbf").fit(X, y).predict(X, True, True)
+    with pytest.raises(ValueError, match=r"return_std needs .*precomputed"):
+        BanachKernelRidge(kernel="precomputed").fit(X @ X.T, y).predict(X @ X.T, True)
+    stored = Path(__file__).parents[1] / "stored/version_1/models.pickle"
+    models = pickle.loads(stored.read_bytes())
+    for name in ("ridge_learned", "regressor_cv"):
+        with pytest.raises(ValueError, match="sample_y needs a refit"):
+            models[name].sample_y(X)
+
+
+def test_dask_is_named():
+    (X, y), model = table(20), BanachKernelRidge(kernel="linear")
+    lazy = pytest.importorskip("dask.array").from_array(X)
+    with pytest.raises(ValueError, match="not in a Dask"):
+        model.fit(X, y).predict(lazy, return_cov=True)
+    with pytest.raises(ValueError, match="does not keep of a Dask"):
+        model.fit(lazy, y).predict(X, return_cov=True)
