@@ -1,10 +1,12 @@
-"""Robust summaries of weighted values, and the one way that outliers are moved in."""
+"""Robust summaries of weighted values, and the moving in of their outliers."""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
-from sklearn_rkbs._backend.arrays import TINY, Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Array, Indices, Vector
+from sklearn_rkbs._backend.threads import block_entries, spans
 
 # Four fifths of Gaussian errors are within this many standard deviations.
 _BULK, _BULK_WIDTH = 0.8, 1.2816
@@ -14,6 +16,9 @@ _MOST_ROUNDS = 40
 _SETTLED = 0.1
 # Keeps rounding in the weights from breaking a tie.
 _TIE = 1e-9
+# In median deviations from the median. Only gross errors are beyond it. At 20, columns
+# with heavy tails stay so wide that a metric takes three times as long to learn.
+_FENCE = 50.0
 
 
 def quantile(values: Vector, weights: Vector, level: float) -> float:
@@ -90,3 +95,67 @@ def repair(
         repaired = np.where(moves, proposal, repaired)
         predicted = np.where(moves, better, predicted)
     return repaired, predicted
+
+
+def winsorized(values: Vector, weights: Vector, groups: Indices) -> Vector:
+    """Return the values, with each group's outliers moved in to a fence.
+
+    Unlike ``repair`` it needs no fit, and so it can only tell gross errors.
+    """
+    medians = _medians(values, weights, groups)
+    distances = np.abs(values - medians)
+    # Where most values are equal, as zeros often are, the others are no outliers.
+    differs = distances > ROUNDOFF * np.abs(medians)
+    reach = _FENCE * _medians(distances, weights * differs, groups)
+    return np.clip(values, medians - reach, medians + reach)
+
+
+def _medians(values: Vector, weights: Vector, groups: Indices) -> Vector:
+    """Return the lower weighted median of each value's group; 0 if it has no weight."""
+    kept, count = np.flatnonzero(weights > 0), groups.max() + 1
+    # Faster than lexsort: only the second sort is stable, and its keys are short.
+    order = kept[np.argsort(values[kept])]
+    keys = groups[order].astype(np.min_scalar_type(count))
+    order = order[np.argsort(keys, kind="stable")]
+    totals = np.bincount(groups[order], weights[order], count)
+    present = np.flatnonzero(totals)
+    shares = weights[order] / totals[groups[order]]  # Each group's sum to 1.
+    places = np.searchsorted(shares.cumsum(), np.arange(len(present)) + 0.5 - _TIE)
+    medians = np.zeros(count)
+    medians[present] = values[order[places]]
+    return medians[groups]
+
+
+def moments(
+    values: Vector, weights: Vector, groups: Indices, count: int, centred: bool
+) -> tuple[Vector, Vector]:
+    """Return each group's mean, or 0, and the root mean square deviation from it.
+
+    The deviation is exactly 0 for a group that is constant up to rounding.
+    """
+    means, totals = np.zeros(count), np.bincount(groups, weights, count)
+    totals[totals == 0] = 1
+    if centred:
+        means[groups] = values  # Starting from a member keeps the digits.
+        means += np.bincount(groups, weights * (values - means[groups]), count) / totals
+    squares = np.bincount(groups, weights * (values - means[groups]) ** 2, count)
+    deviations = np.sqrt(squares / totals)
+    return means, deviations * (deviations > ROUNDOFF * np.abs(means))
+
+
+def column_deviations(X: Array, weights: Vector) -> Vector:
+    """Return the standard deviation of each column, which no far cell inflates."""
+    width = X.shape[1] if sparse.issparse(X) else block_entries(X) // len(X) + 1
+    blocks = (sparse.coo_array(X[:, span]) for span in spans(X.shape[1], width))
+    return np.concatenate([_column_deviations(block, weights) for block in blocks])
+
+
+def _column_deviations(X: Array, weights: Vector) -> Vector:
+    size, count = X.shape
+    # One entry stands for all the zeros of a column.
+    sparser = np.flatnonzero(np.bincount(X.col, minlength=count) < size)
+    rest = weights.sum() - np.bincount(X.col, weights[X.row], count)[sparser]
+    values, weights = np.append(X.data, 0 * rest), np.append(weights[X.row], rest)
+    columns = np.append(X.col, sparser)
+    typical = winsorized(values, weights, columns)
+    return moments(typical, weights, columns, count, True)[1]

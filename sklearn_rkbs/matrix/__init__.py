@@ -1,6 +1,5 @@
 """Learning a matrix under a Schatten norm, after Argyriou and Dinuzzo (2014).
 
-``observations`` and ``space`` present a matrix to the solver; ``schatten``,
-``semidefinite`` and ``two_sided`` are the norms. ``features`` applies the representer
-theorem, ``validation`` chooses the strength, and the rest are the estimators.
+``_features`` applies the representer theorem, and ``_validation`` chooses the strength.
+The norms are in ``_norms.matrix``.
 """

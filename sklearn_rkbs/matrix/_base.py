@@ -15,15 +15,74 @@ from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import TrainingRows, canonical
 from sklearn_rkbs._solver import Iterate, Options, Solution, Strength, solve
 from sklearn_rkbs.estimators._base import Estimator
-from sklearn_rkbs.matrix._features import Coordinates, Expansion, KernelChoice
+from sklearn_rkbs.matrix._features import Coordinates, KernelChoice
 from sklearn_rkbs.matrix._validation import MatrixTask
 from sklearn_rkbs.measures._choice import MeasureChoice
 from sklearn_rkbs.regularizers import Regularizer, as_regularizer
 
+#: ``p="auto"``: halfway from low rank to a plain ridge, and free of kinks.
+DEFAULT_P = 1.5
 #: The limit on inputs and on targets: the square of their product must stay finite.
 LARGEST = 1e70
 # Singular values below this share of the largest are rounding errors.
 _ROUNDING = 1e-13
+
+#: The documentation of the parameters and attributes that they share.
+SECTIONS = {
+    "penalty": """\
+p : float or "auto", default="auto"
+    The exponent of the Schatten norm, the p-norm of the singular values: finite and
+    at least 1. A small p favours few directions, and 1 gives exactly low rank.
+    ``"auto"`` is 1.5.
+regularizer : str, Power, Ivanov or callable, default="squared"
+    phi, as in :class:`BanachRegressor`.""",
+    "loss": """\
+loss : str, default="squared_error"
+    Any loss of :class:`BanachRegressor`.
+epsilon : float or "auto", default="auto"
+    The width of ``"epsilon_insensitive"`` and ``"huber"``, in the units of y.
+    ``"auto"`` follows the held-out errors of a least-squares fit.
+quantile : float, default=0.5
+    The level of ``"quantile"``, strictly between 0 and 1.
+power : float, default=1.5
+    The exponent of ``"power"``, at least 1.""",
+    "kernel": """\
+kernel : str, measure or callable, default="linear"
+    Any kernel of :class:`BanachRegressor` but ``"auto"``. A measure stands for its
+    kernel: p acts on the singular values, not on the measure's components.
+gamma : float, "scale", "auto" or None, default="scale"
+    As in scikit-learn, for ``"rbf"``, ``"laplacian"``, ``"sinc"`` and ``"poly"``.
+degree : float, default=3
+    The degree of ``"poly"``.
+coef0 : float, default=1
+    The constant of ``"poly"``.""",
+    "stopping": """\
+tol : float, default=1e-4
+    The fit stops once the duality gap is at most ``tol`` times the objective.
+max_iter : int, default=-1
+    The most Newton steps of the final solve; -1 for as many as bring progress.
+random_state : int, RandomState instance or None, default=0
+    Seeds whatever is held out or sampled.
+verbose : int, default=0
+    Whether to print the objective and the gap at each step of the final solve.""",
+    "certificate": """\
+alpha_ : float
+    The strength that was used.
+p_ : float
+    The exponent that was used.
+norm_ : float
+    The norm that phi is applied to.
+objective_ : float
+    The loss plus the penalty.
+dual_gap_ : float
+    A bound on how far ``objective_`` is above its least possible value.
+n_iter_ : int
+    The number of Newton steps of the final solve.
+n_features_in_ : int
+    The number of columns of X.
+feature_names_in_ : ndarray of shape (n_features,)
+    Their names, if X had any.""",
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +133,9 @@ def publish(schema: Schema, settings: MatrixSettings, solution: Solution) -> Mod
 class MatrixEstimator(Estimator):
     """Minimises a loss on observations of a matrix, plus alpha phi of its norm."""
 
-    def _settings(self, progress: Progress, default_p: float = 1.5) -> MatrixSettings:
+    def _settings(
+        self, progress: Progress, default_p: float = DEFAULT_P
+    ) -> MatrixSettings:
         check_number(self.alpha, "alpha", at_least=0, words=["auto"])
         options = replace(self._options(), report=progress.steps())
         p = default_p if self.p == "auto" else float(self.p)
@@ -122,9 +183,15 @@ class KernelInputs(MatrixEstimator):
     def _evaluate(self, name: str, X: Any) -> Vector:
         """Return the values at X of the fitted functions that an attribute holds."""
         check_is_fitted(self)
-        functions: Expansion = getattr(self, name)
         X = Schema.of(self).read(self, X, accept_sparse="csr", dtype=np.float64)
-        return functions(canonical(X))
+        return getattr(self, name)(canonical(X))
+
+    def _linear(self, name: str) -> Vector:
+        """Return a row of weights for each of those functions."""
+        check_is_fitted(self)
+        if not self._kernel_is("linear"):
+            raise AttributeError('This is only available with kernel="linear".')
+        return getattr(self, name).coef.T
 
 
 def principal_parts(matrix: Vector) -> tuple[Vector, Vector, Vector]:

@@ -11,6 +11,10 @@ from sklearn_rkbs._norms.matrix.space import outer_rows
 from sklearn_rkbs.matrix._features import check_size
 from sklearn_rkbs.matrix._regression import Cells
 
+# Relative singular values below these are rounding: of a task matrix, which may be the
+# root of a singular one, and of the unpenalised terms.
+_TASK_RANK_TOL, _TERM_RANK_TOL = 1e-7, 1e-10
+
 
 @dataclass(frozen=True)
 class Coupling:
@@ -32,7 +36,7 @@ class Coupling:
                 f"tasks, got shape {R.shape}."
             )
         vectors, sizes, _ = np.linalg.svd(R, full_matrices=R.shape[1] < count)
-        rank = np.count_nonzero(sizes > 1e-7 * sizes[0])
+        rank = np.count_nonzero(sizes > _TASK_RANK_TOL * sizes[0])
         return cls(R, vectors[:, :rank] / sizes[:rank], vectors[:, rank:])
 
     @classmethod
@@ -61,7 +65,7 @@ class FreeTerms:
         # The solver wants independent columns, and inputs are often collinear.
         self.means = ones.T @ terms / np.maximum(ones.sum(axis=0), 1)[:, None]
         left, sizes, right = np.linalg.svd(terms - ones @ self.means, False)
-        kept = sizes > 1e-10 * np.linalg.norm(terms)
+        kept = sizes > _TERM_RANK_TOL * np.linalg.norm(terms)
         self.projection = right[kept].T / sizes[kept]
         self.design = np.hstack([ones, left[:, kept]])
 

@@ -5,14 +5,16 @@ columns in that span (Example 4.2 of Argyriou and Dinuzzo), whatever the dimensi
 the space around it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, take
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Array, Indices, Vector, dense, take
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.exceptions import IndefiniteKernelError
@@ -20,9 +22,7 @@ from sklearn_rkbs.measures._choice import MeasureChoice, center_of
 from sklearn_rkbs.measures.discrete import Bands, FeatureMeasure, Inputs
 from sklearn_rkbs.measures.kernels import Linear
 from sklearn_rkbs.measures.learned._targets import varying
-from sklearn_rkbs.spaces.expansions import FeatureExpansion, KernelExpansion
-
-Expansion = FeatureExpansion | KernelExpansion
+from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion, KernelExpansion
 
 #: The largest matrix that is decomposed has this many rows.
 MOST_ORDER = 5_000
@@ -30,8 +30,6 @@ MOST_ORDER = 5_000
 MOST_ENTRIES = 2**27
 # Kernels are often stored in float32, or printed to a few digits.
 _ASYMMETRY = 1e-5
-# A smaller share of the largest eigenvalue is its rounding.
-_ROUNDING = 1e-14
 
 
 def check_size(shape: tuple[int, ...], what: str, advice: str) -> None:
@@ -53,7 +51,7 @@ def eigenpairs(kernel: Vector) -> tuple[Vector, Vector]:
     if values[0] < -slack or np.abs(kernel - kernel.T).max() > slack:
         raise IndefiniteKernelError
     # Negative eigenvalues show the size of the rounding errors.
-    kept = values > max(_ROUNDING * values[-1], -2 * values[0])
+    kept = values > max(ROUNDOFF * values[-1], -2 * values[0])
     if not kept.any():
         return np.ones(1), np.zeros((len(kernel), 1))
     return values[kept], vectors[:, kept]
@@ -64,24 +62,13 @@ class Coordinates:
     """The coordinates of the training rows, and the way back to functions."""
 
     values: Vector
-    #: The functions whose coefficients are ``projection @ matrix``.
-    template: Expansion
     projection: Array
-    #: For wide linear input, the rows whose combinations ``projection`` gives.
-    basis: Array = None
+    #: Gives the functions whose coefficients are ``projection @ matrix``.
+    expand: Callable[[Vector], Expansion]
 
     def functions(self, matrix: Vector) -> Expansion:
         """Return the functions that have the columns of `matrix` as coordinates."""
-        coef, template = self.projection @ matrix, self.template
-        if isinstance(template, FeatureExpansion):
-            coef = coef if self.basis is None else self.basis.T @ coef
-            return FeatureExpansion(template.measure, template.center, coef)
-        count = matrix.shape[1]
-        eta = np.tile(template.measure.masses(), (count, 1))
-        bounds, served = np.array([0, len(coef)]), np.arange(count)[None, :]
-        return KernelExpansion(
-            template.measure, template.centers, coef, eta, bounds, served
-        )
+        return self.expand(self.projection @ matrix)
 
 
 @dataclass(frozen=True)
@@ -112,34 +99,30 @@ class KernelChoice:
             if self.n_landmarks != "auto":
                 raise ValueError("n_landmarks has no meaning with Nodes.")
             roots = sparse.diags_array(np.sqrt(measure.masses()[measure.groups()]))
-            template = FeatureExpansion(measure, None, np.zeros(0))
-            return Coordinates(measure.features(X) @ roots, template, roots)
+            expand = partial(FeatureExpansion, measure, None)
+            return Coordinates(measure.features(X) @ roots, roots, expand)
         assert isinstance(measure, Bands)
         rows = self._landmarks(X.shape[0])
         bands = zip(measure.masses(), measure.embed(X), strict=True)
         block = kernel_matrix([(w, k.block, Z, take(Z, rows)) for w, (k, Z) in bands])
-        nothing = np.zeros(0, np.intp)
-        expansion = KernelExpansion(measure, take(X, rows), *[nothing] * 4)
-        return _spanned(block, rows, expansion)
+        return _spanned(block, rows, partial(_sections, measure, take(X, rows)))
 
     def precomputed(self, kernel: Array, used: Indices) -> Coordinates:
         """Return coordinates for some rows of a given kernel matrix."""
         rows = self._landmarks(len(used))
         block = dense(take(take(kernel, used), used[rows], axis=1))
-        template = FeatureExpansion(Inputs(used[rows]), None, np.zeros(0))
-        return _spanned(block, rows, template)
+        return _spanned(
+            block, rows, partial(FeatureExpansion, Inputs(used[rows]), None)
+        )
 
     def _linear(self, X: Array, measure: Inputs, center: Vector | None) -> Coordinates:
-        template, (size, width) = (
-            FeatureExpansion(measure, center, np.zeros(0)),
-            X.shape,
-        )
+        (size, width), expand = X.shape, partial(FeatureExpansion, measure, center)
         if self.n_landmarks == "auto" and width <= size:
             check_size(X.shape, "X as a dense matrix", "Set n_landmarks.")
-            return Coordinates(dense(X), template, sparse.eye_array(width))
+            return Coordinates(dense(X), sparse.eye_array(width), expand)
         rows = self._landmarks(size, most=size)
         basis = take(X, rows)
-        return _spanned(Linear().block(X, basis), rows, template, basis)
+        return _spanned(Linear().block(X, basis), rows, lambda c: expand(basis.T @ c))
 
     def _landmarks(self, size: int, most: int | None = None) -> Indices:
         automatic = most or self.most_landmarks
@@ -150,7 +133,7 @@ class KernelChoice:
 
 
 def _spanned(
-    block: Array, rows: Indices, template: Expansion, basis: Array = None
+    block: Array, rows: Indices, expand: Callable[[Vector], Expansion]
 ) -> Coordinates:
     """Return coordinates from the kernel between all rows and the landmarks.
 
@@ -159,4 +142,11 @@ def _spanned(
     """
     values, vectors = eigenpairs(block[rows])
     projection = vectors / np.sqrt(values)
-    return Coordinates(block @ projection, template, projection, basis)
+    return Coordinates(block @ projection, projection, expand)
+
+
+def _sections(measure: Bands, centers: Array, coef: Vector) -> KernelExpansion:
+    """Return the combinations of the measure's whole kernel at the centers."""
+    size, count = coef.shape
+    eta, served = np.tile(measure.masses(), (count, 1)), np.arange(count)[None, :]
+    return KernelExpansion(measure, centers, coef, eta, np.array([0, size]), served)

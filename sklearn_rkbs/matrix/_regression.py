@@ -15,15 +15,16 @@ from sklearn_rkbs._linalg.intercepts import Intercepts
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._norms.matrix.space import MatrixSpace
 from sklearn_rkbs._norms.matrix.spectrum import SpectralSpace
+from sklearn_rkbs._outliers import winsorized
 from sklearn_rkbs._solver import Iterate, Solution, start_from
 from sklearn_rkbs.exceptions import ConflictError
 from sklearn_rkbs.matrix._base import (
+    DEFAULT_P,
     LARGEST,
     MatrixEstimator,
     MatrixPlan,
     MatrixSettings,
 )
-from sklearn_rkbs.matrix._scales import winsorized
 from sklearn_rkbs.matrix._validation import MatrixTask, best_strength, held_out_folds
 
 # The median size of Gaussian errors, in standard deviations.
@@ -136,7 +137,9 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
     def _loss(self) -> LossChoice:
         return LossChoice(self.loss, self.epsilon, self.quantile, self.power)
 
-    def _settings(self, progress: Progress, default_p: float = 1.5) -> MatrixSettings:
+    def _settings(
+        self, progress: Progress, default_p: float = DEFAULT_P
+    ) -> MatrixSettings:
         settings = super()._settings(progress, default_p)
         self._loss.check_regression()
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
@@ -169,7 +172,7 @@ class CellRegressor(RegressorMixin, MatrixEstimator):
         places, weights = cells.places, cells.distinct.weights
         typical, groups = cells.distinct.y[:, 0], intercepts[places]
         if not self._loss.squared:  # An outlier would rule the held-out losses.
-            typical = winsorized(typical, weights, groups)
+            typical = winsorized(typical, weights, groups.groups)
         # Centred targets keep the certificate's digits under a large offset.
         first = np.zeros(intercepts.count)
         first[groups.groups] = typical * self.fit_intercept

@@ -1,19 +1,23 @@
 """Observations of a metric: how much nearer a point is to one point than another."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector
+from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import block_entries, spans
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._norms.matrix.observations import Observations
 
+# The search for neighbours takes a pass over all rows for each anchor.
 _MOST_ANCHORS = 5000
+# Points within this factor of 1 keep their products in the range of float32.
+_SINGLE_RANGE = 1e10
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,12 @@ class Triplets(Observations):
         return float(self.shape[0] * (self.points.size + 20 * self.size))
 
     def read(self, matrix: Vector) -> Vector:
-        scale = np.abs(matrix).max(initial=1e-300)  # Keeps float32 in range.
+        scale = np.abs(matrix).max(initial=TINY)  # Keeps float32 in range.
         mapped = self.points @ (matrix / scale).astype(self.points.dtype)
         return np.asarray(scale * _gather(self.points, mapped, self.indices))
 
     def lift(self, a: Vector) -> Vector:
-        scale = np.abs(a).max(initial=1e-300)
+        scale = np.abs(a).max(initial=TINY)
         weights = (a / scale).astype(self.points.dtype)
         sums = _scatter(self.points, weights, self.indices)
         return np.asarray(scale * (self.points.T @ sums))
@@ -72,12 +76,12 @@ class Triplets(Observations):
 
     @cached_property
     def halved(self) -> "Triplets":
-        sizes = np.abs(self.points).max()
-        in_range = 1e-10 < sizes < 1e10
+        in_range = 1 / _SINGLE_RANGE < np.abs(self.points).max() < _SINGLE_RANGE
         return replace(self, points=self.points.astype("f4")) if in_range else self
 
 
-def _gather_loop(points: Array, mapped: Array, indices: Indices) -> Vector:
+@partial(compiled, reordered=True)
+def _gather(points: Array, mapped: Array, indices: Indices) -> Vector:
     out = np.empty(len(indices))
     for j in range(len(indices)):
         x, near, far = indices[j, 0], indices[j, 1], indices[j, 2]
@@ -87,10 +91,6 @@ def _gather_loop(points: Array, mapped: Array, indices: Indices) -> Vector:
             total += (mapped[near, k] - mapped[far, k]) * both
         out[j] = total
     return out
-
-
-# The sum only vectorises if its terms may be reordered.
-_gather = compiled(_gather_loop, reordered=True)
 
 
 @compiled

@@ -11,11 +11,7 @@ from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._fit.automatic.held_out import Fold, first_strength, validate
 from sklearn_rkbs._losses import Loss
 from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace
-from sklearn_rkbs._solver import (
-    Iterate,
-    Problem,
-    start_from,
-)
+from sklearn_rkbs._solver import Iterate, Problem, start_from
 
 _FOLDS = 5
 # From this many observations, one fold of five is steady enough.

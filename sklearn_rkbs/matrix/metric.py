@@ -7,14 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import (
-    Tags,
-    check_array,
-    check_consistent_length,
-    column_or_1d,
-)
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._checks import check_choice, check_matrix, check_number
@@ -24,17 +18,17 @@ from sklearn_rkbs._fit.rows import TrainingRows, check_weights
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
 from sklearn_rkbs._norms.matrix.semidefinite import SemidefiniteSpace
+from sklearn_rkbs._outliers import column_deviations
 from sklearn_rkbs._solver import Iterate, Options
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import (
+    SECTIONS,
     KernelInputs,
     MatrixPlan,
     MatrixSettings,
     principal_parts,
     publish,
 )
-from sklearn_rkbs.matrix._docs import SECTIONS
-from sklearn_rkbs.matrix._scales import column_deviations
 from sklearn_rkbs.matrix._triplets import (
     Triplets,
     accumulated,
@@ -70,7 +64,7 @@ class BanachMetricLearner(
     Parameters
     ----------
     alpha : float or "auto", default="auto"
-        The strength of the penalty, positive. ``"auto"`` follows the spread of the
+        The strength of the penalty, positive. ``"auto"`` follows the distances of the
         neighbours with labels, and best predicts held-out pairs with pairs.
     {penalty}
     penalty_matrix : array-like of shape (n_features, k), "auto" or None, default="auto"
@@ -218,10 +212,7 @@ class BanachMetricLearner(
     @property
     def components_(self) -> Vector:
         """The linear map, with the linear kernel."""
-        check_is_fitted(self)
-        if not self._kernel_is("linear"):
-            raise AttributeError('components_ is only available with kernel="linear".')
-        return self.function_.coef.T
+        return self._linear("function_")
 
     @property
     def _n_features_out(self) -> int:
@@ -257,10 +248,7 @@ class BanachMetricLearner(
         coordinates = self._coordinates(X, whitened, centred=True)
         if paired:
             constraints, signs = _checked_pairs(similar, dissimilar, weights)
-            pairs, weights = (
-                rows.positions[constraints],
-                weights[constraints].prod(axis=1),
-            )
+            pairs, weights = rows.positions[constraints], weights[constraints].prod(1)
             plan = self._choose_pairs(
                 settings, coordinates.values, pairs, signs, weights
             )

@@ -1,11 +1,10 @@
 """Related regression tasks that share a few directions of the inputs."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array, check_consistent_length
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_choice, check_magnitude
@@ -16,19 +15,19 @@ from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
 from sklearn_rkbs._norms.matrix.observations import Entries
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
+from sklearn_rkbs._outliers import moments, winsorized
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import (
     LARGEST,
+    SECTIONS,
     KernelInputs,
     MatrixSettings,
     principal_parts,
     publish,
 )
 from sklearn_rkbs.matrix._coupling import Coupling, FreeTerms
-from sklearn_rkbs.matrix._docs import SECTIONS
-from sklearn_rkbs.matrix._features import Coordinates, Expansion, check_size
+from sklearn_rkbs.matrix._features import Coordinates, check_size
 from sklearn_rkbs.matrix._regression import CellPlan, CellRegressor, Cells
-from sklearn_rkbs.matrix._scales import moments, winsorized
 from sklearn_rkbs.matrix._validation import matrix_of
 
 # The matrix of "shared_mean" is dense, so "auto" tries it on at most this many tasks.
@@ -45,6 +44,7 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
     - b_t) + alpha * phi(||W R||_p)`` over the observed entries. With a kernel, x_i is
     a point of its feature space. This is Example 4.2 of Argyriou and Dinuzzo (2014).
     By default each task is first divided by its scale, so its units do not matter.
+    y has a column for each task, with NaN wherever a target was not observed.
 
     Parameters
     ----------
@@ -169,25 +169,6 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> Self:
-        """Fit the model, and certify how close it is to the optimum.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The inputs; their kernel matrix with ``kernel="precomputed"``.
-        y : array-like of shape (n_samples, n_tasks) or (n_samples,)
-            The targets, with NaN wherever one was not observed.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Nonnegative. An integer weight gives the same fit as repeating the row.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        return self._fit(X, y, sample_weight)
-
     def predict(self, X: ArrayLike) -> Vector:
         """Predict every task.
 
@@ -261,13 +242,6 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
         """An orthonormal basis of the shared subspace, with the linear kernel."""
         return self._linear("subspace_")
 
-    def _linear(self, name: str) -> Vector:
-        check_is_fitted(self)
-        if not self._kernel_is("linear"):
-            raise AttributeError('This is only available with kernel="linear".')
-        functions: Expansion = getattr(self, name)
-        return functions.coef.T
-
     def _stages(self, X: Any, y: Any, sample_weight: Any, progress: Progress) -> Model:
         settings = self._settings(progress)
         (X, schema), Y = self._read(X), _targets(y)
@@ -298,10 +272,8 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
         W += penalised if coupling.factor is None else penalised @ coupling.factor.T
         function, offsets = coordinates.functions(W * scales), levels + offsets * scales
         seen = np.bincount(tasks, minlength=count) > 0
-        offsets, table = (
-            np.where(seen, offsets, offsets[seen].mean()),
-            np.zeros(Y.shape),
-        )
+        offsets = np.where(seen, offsets, offsets[seen].mean())
+        table = np.zeros(Y.shape)
         table[rows, tasks] = cells.dual_coefficients(solution.point)
         intercept = intercepts(function, offsets)
         return publish(schema, settings, solution).adding(
@@ -354,8 +326,10 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
             return np.zeros(tasks.count), np.ones(tasks.count), y
         check_magnitude(y, "y", LARGEST)
         # An outlier that the loss resists must not set the scale of its task.
-        typical = y if self._loss.squared else winsorized(y, weights, tasks)
-        levels, scales = moments(typical, weights, tasks, self.fit_intercept)
+        typical = y if self._loss.squared else winsorized(y, weights, tasks.groups)
+        levels, scales = moments(
+            typical, weights, tasks.groups, tasks.count, self.fit_intercept
+        )
         scales[weights @ tasks == 0] = 1.0
         return levels, scales, ratio(y - tasks @ levels, tasks @ scales)
 
@@ -384,12 +358,10 @@ def _targets(y: Any) -> Vector:
     if y is None:
         raise ValueError("This requires y to be passed, but the target y is None.")
     refuse_times(y, "y")
-    return np.asarray(
-        check_array(
-            y,
-            dtype=np.float64,
-            ensure_2d=False,
-            ensure_all_finite="allow-nan",
-            input_name="y",
-        )
+    return check_array(
+        y,
+        dtype=np.float64,
+        ensure_2d=False,
+        ensure_all_finite="allow-nan",
+        input_name="y",
     )

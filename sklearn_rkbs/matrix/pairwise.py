@@ -20,8 +20,7 @@ from sklearn_rkbs._norms.matrix.schatten import schatten_space
 from sklearn_rkbs._norms.matrix.space import MatrixSpace
 from sklearn_rkbs._norms.matrix.two_sided import TwoSidedSpace
 from sklearn_rkbs.estimators._docs import documented
-from sklearn_rkbs.matrix._base import principal_parts, publish
-from sklearn_rkbs.matrix._docs import SECTIONS
+from sklearn_rkbs.matrix._base import DEFAULT_P, SECTIONS, principal_parts, publish
 from sklearn_rkbs.matrix._features import check_size, eigenpairs
 from sklearn_rkbs.matrix._regression import CellRegressor, Cells
 from sklearn_rkbs.matrix._validation import matrix_of
@@ -180,10 +179,11 @@ class BanachPairwiseRegressor(CellRegressor):
         return places, known[places] == indices
 
     def _stages(self, X: Any, y: Any, sample_weight: Any, progress: Progress) -> Model:
-        settings = self._settings(progress, 2.0 if self.penalty == "two_sided" else 1.5)
         check_choice(self.penalty, "penalty", ("schatten", "two_sided"))
         # The two-sided penalty has no representer theorem: unobserved rows matter.
-        if (whole := self.penalty == "two_sided") and settings.p != 2:
+        whole = self.penalty == "two_sided"
+        settings = self._settings(progress, 2.0 if whole else DEFAULT_P)
+        if whole and settings.p != 2:
             raise ValueError(
                 f'penalty="two_sided" is in Frobenius norms, so p must be 2, got '
                 f"p={self.p}."
@@ -217,10 +217,8 @@ class BanachPairwiseRegressor(CellRegressor):
         refuse_times(X, "X")
         (X, y), schema = read_training(self, X, y)
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        (rows, columns), weights = (
-            _index_pairs(X).T,
-            check_weights(sample_weight, len(y)),
-        )
+        rows, columns = _index_pairs(X).T
+        weights = check_weights(sample_weight, len(y))
         cells = Cells(rows, columns, y, weights, self._loss.squared, np.arange(len(y)))
         return cells, schema
 

@@ -18,8 +18,8 @@ from sklearn_rkbs import (
     BanachPairwiseRegressor,
 )
 from sklearn_rkbs._losses import REGRESSION_LOSSES
+from sklearn_rkbs._outliers import column_deviations
 from sklearn_rkbs.functionals import Derivatives
-from sklearn_rkbs.matrix._scales import column_deviations
 from sklearn_rkbs.spaces import FourierSpace
 
 UNITS, OFFSETS = np.array([1e3, 1, 1e-2, 7]), np.array([0, 0, 5, -1e4])
