@@ -16,12 +16,16 @@ from sklearn_rkbs._checks import check_number
 
 __all__ = ["Ivanov", "Power"]
 
+#: phi is probed at this multiple of the norm, to tell the boundary of a ball.
+JUST_OUTSIDE = 1.001
 # The relative step of a forward difference; at a norm of 0, its square.
 _DIFFERENCE_STEP = 1e-6
 # Branch and bound quarters its intervals so many times, which exhausts float64.
 _MOST_REFINEMENTS = 30
 # Only a tight tol leaves more intervals open. Then the few best samples are trusted.
 _MOST_INTERVALS, _TRUSTED_INTERVALS = 1000, 20
+# A user's phi is first checked at ordinary norms, for a fall that exceeds rounding.
+_CHECKED_NORMS, _ROUNDING = np.append(0.0, np.geomspace(1e-3, 1e2, 16)), 1e-12
 
 
 @dataclass(frozen=True)
@@ -227,10 +231,10 @@ class _Monotone(Regularizer):
         return best - slack, where
 
     def _check(self) -> None:
-        probes = self(np.append(0.0, np.geomspace(1e-3, 1e2, 16)))
+        probes = self(_CHECKED_NORMS)
         if not np.isfinite(probes[0]):
             raise ValueError("The callable regularizer must be finite at 0.")
-        if (probes[1:] < probes[:-1] - 1e-12 * abs(probes[0])).any():
+        if (probes[1:] < probes[:-1] - _ROUNDING * abs(probes[0])).any():
             raise ValueError("The callable regularizer must be nondecreasing.")
 
 

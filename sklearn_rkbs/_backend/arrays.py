@@ -18,8 +18,9 @@ Vector: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 #: Stands in for 0 in a divisor or under a logarithm.
 TINY = 1e-300
-#: The relative error that a short computation in float64 may leave.
-ROUNDOFF = 1e-14
+#: Relative errors of float64: a few units in the last place, and what a sum or a short
+#: computation may leave.
+ULPS, ROUNDOFF = 1e-15, 1e-14
 
 
 class Lazy(ABC):

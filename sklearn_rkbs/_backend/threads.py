@@ -29,16 +29,18 @@ _CACHE_ENTRIES, _PRODUCT_ENTRIES, _DEVICE_ENTRIES = 2**17, 2**22, 2**27
 _threads_taken = threading.RLock()
 
 
-class _Workers(threading.local):
-    """The pool that this thread's loops may use, and its size."""
+class _ThreadState(threading.local):
+    """The pool that this thread's loops may use, its size, and what it is doing."""
 
     threads = 1
     pool: ThreadPoolExecutor | None = None
     #: Whether this thread is working on one of a loop's blocks, beside others.
     busy = False
+    #: How many calls of ``OneAtATime`` this thread is within.
+    depth = 0
 
 
-_local = _Workers()
+_local = _ThreadState()
 
 
 @functools.cache
@@ -188,24 +190,17 @@ def for_blocks(
 _locks: dict[int, Any] = {}
 
 
-class _Nesting(threading.local):
-    depth = 0
-
-
-_nesting = _Nesting()
-
-
 class OneAtATime:
     """A function that never runs beside another such function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.depth = function, _nesting.depth
+        self.function, self.depth = function, _local.depth
 
     def __call__(self, *arguments: Any) -> Any:
-        outer, depth = _nesting.depth, max(self.depth, _nesting.depth)
+        outer, depth = _local.depth, max(self.depth, _local.depth)
         with _locks.setdefault(depth, threading.RLock()):
-            _nesting.depth = depth + 1
+            _local.depth = depth + 1
             try:
                 return self.function(*arguments)
             finally:
-                _nesting.depth = outer
+                _local.depth = outer

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_choice, check_number, warn
 from sklearn_rkbs._losses.base import Loss
-from sklearn_rkbs._losses.named import LOSSES, Parameters, loss_class, loss_names
+from sklearn_rkbs._losses.named import Parameters, loss_class, loss_names, readers
 
 
 @dataclass(frozen=True)
@@ -62,17 +62,12 @@ class LossChoice:
         check_choice(self.name, "loss", loss_names(classifies=False))
         kind = loss_class(self.name)
         for name, limits in kind.limits.items():
-            words = ["auto"] if name == "epsilon" else []
-            check_number(getattr(self, name), name, words=words, **limits)
-        for name in kind.limits:
-            if (
-                getattr(self, name) != getattr(LossChoice, name)
-                and name not in kind.reads
-            ):
-                reader = next(each for each in LOSSES.values() if name in each.reads)
+            value, words = getattr(self, name), ["auto"] if name == "epsilon" else []
+            check_number(value, name, words=words, **limits)
+            if name not in kind.reads and value != getattr(LossChoice, name):
                 warn(
                     f"{name} has no effect with loss={self.name!r}; it needs "
-                    f"loss={reader.name!r}.",
+                    f"loss={readers(name)[0]!r}."
                 )
 
     def bind(self, targets: Vector, weights: Vector, epsilon: float = 0.0) -> Loss:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, ULPS, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._losses.base import Loss
 
@@ -20,6 +20,15 @@ _SLOPE_STEP, _KINK_STEP, _CURVATURE_STEP = 1e-8, 1e-13, 1e-5
 _REACH = 1e3
 # Enough bisections to exhaust float64.
 _MOST_BISECTIONS = 100
+# Values are cut off at the first, and searched below the second, so sums stay finite.
+_LARGEST, _LARGE = 1e250, 1e100
+# A loss is refused only if it is negative or concave by this share of its values.
+_CHECK_TOL = 1e-9
+# Relative errors: of one value, and of a slope, which has half the digits.
+_VALUE_ERROR, _SLOPE_ERROR = 4e-16, 3e-8
+# A formula cancels if, on steps of about the first share of the scale, third
+# differences exceed the second share of a typical loss in the third share of the rows.
+_FINE_STEP, _NOISE, _NOISY_ROWS = 1e-10, 1e-19, 0.25
 
 
 class _Probe(NamedTuple):
@@ -45,7 +54,7 @@ class CallableLoss(Loss):
         values = np.array([self._each(z) for z in grid])
         if not np.isfinite(values[12]).all() or np.isnan(values).any():
             raise ValueError("A callable loss must be finite at every prediction.")
-        noise = 1e-9 * np.where(np.isfinite(values), np.abs(values), 0).max(axis=0)
+        noise = _CHECK_TOL * np.abs(values).max(0, where=np.isfinite(values), initial=0)
         if (values < -noise).any():
             raise ValueError("A callable loss must be nonnegative: add a constant.")
         if (values[2:] + values[:-2] < 2 * values[1:-1] - noise).any():
@@ -72,9 +81,7 @@ class CallableLoss(Loss):
     ) -> tuple[Vector, Vector]:
         start = z - smoothing * anchor
         best = self._minimum(0.0, 1 / smoothing, start)
-        a = np.minimum(
-            np.maximum((best.z - start) / smoothing, -best.right), -best.left
-        )
+        a = np.clip((best.z - start) / smoothing, -best.right, -best.left)
         curvature = self._curvature(best)
         return self.project(a), curvature / (1 + smoothing * curvature)
 
@@ -90,7 +97,7 @@ class CallableLoss(Loss):
         for count in range(_MOST_BISECTIONS):
             probe, added_slope = self._probe(z), tilt + stiffness * (z - start)
             slope = (probe.left + probe.right) / 2
-            noise = 3e-8 * np.abs(added_slope) + 4e-16 * stiffness * np.abs(z)
+            noise = _SLOPE_ERROR * abs(added_slope) + _VALUE_ERROR * stiffness * abs(z)
             noise += self._rounding / probe.step
             excess = slope + added_slope
             low = np.where(excess < 0, (z, probe.value, slope), low)
@@ -124,12 +131,12 @@ class CallableLoss(Loss):
                     "A callable loss takes arrays of predictions and of targets, and "
                     f"returns the loss of each: expected {z.shape}, got {values.shape}."
                 )
-            return np.minimum(self.weights * values, 1e250)
+            return np.minimum(self.weights * values, _LARGEST)
 
     def _probe(self, z: Vector, size: float = 0.0) -> _Probe:
         size = size or (_SLOPE_STEP if self._rounding.any() else _KINK_STEP)
         step = _SLOPE_STEP * np.abs(z - self.targets) + size * self.scale
-        step += 1e-15 * np.abs(z)
+        step += ULPS * np.abs(z)
         value, left, right = self._each(z), z - step, z + step
         slopes = ((self._each(x) - value) / (x - z) for x in (left, right))
         return _Probe(z, value, next(slopes), next(slopes), step)
@@ -138,10 +145,9 @@ class CallableLoss(Loss):
         """Return the second derivative, which is huge at a kink."""
         curvature = np.zeros_like(fine.z)
         for _, value, left, right, step in fine, self._probe(fine.z, _CURVATURE_STEP):
-            noise = (1e-14 * value + 20 * self._rounding) / step
-            curvature = np.maximum(
-                curvature, (right - left > noise) * (right - left) / step
-            )
+            noise = (ROUNDOFF * value + 20 * self._rounding) / step
+            jump = right - left
+            curvature = np.maximum(curvature, (jump > noise) * jump / step)
         return curvature
 
     @cached_property
@@ -153,11 +159,11 @@ class CallableLoss(Loss):
     def _rounding(self) -> Vector:
         """The error of a value near the target: 0 unless the formula cancels there."""
         # These steps add to a target exactly, but their squares do not add to 1 so.
-        least = 1e-10 * self.scale + 1e-15 * np.abs(self.targets)
+        least = _FINE_STEP * self.scale + ULPS * np.abs(self.targets)
         spacing = 1237 * 2 ** np.round(np.log2(least))
         values = [self._each(self.targets + k * spacing) for k in range(1, 8)]
-        noisy = np.abs(np.diff(values, 3, axis=0)).max(axis=0) > 1e-19 * self._typical
-        return 4e-16 * self._typical * (noisy.mean() > 0.25)
+        noisy = np.abs(np.diff(values, 3, axis=0)).max(axis=0) > _NOISE * self._typical
+        return _VALUE_ERROR * self._typical * (noisy.mean() > _NOISY_ROWS)
 
     @cached_property
     def _typical(self) -> Vector:
@@ -172,7 +178,7 @@ class CallableLoss(Loss):
         for side in reach:
             for _ in range(_MOST_BISECTIONS):
                 with np.errstate(invalid="ignore"):
-                    far = ~(self._each(self.targets + side) < 1e100)
+                    far = ~(self._each(self.targets + side) < _LARGE)
                 if not far.any():
                     break
                 side[far] /= 2

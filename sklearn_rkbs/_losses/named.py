@@ -14,6 +14,8 @@ from sklearn_rkbs._losses.base import BoxLoss, Loss
 
 # A margin loss is flat below this slope. Newton's method divides by the curvature.
 _FLAT = 1e-100
+# A share of 1 would make the entropy 0 times the logarithm of 0.
+_BELOW_ONE = 1 - 1e-16
 # Values are held below these, so that their squares and sums stay finite.
 _HUGE, _HUGE_EXPONENT = 1e100, 200
 # Below this power, the loss turns so sharply at 0 that it acts like a kink.
@@ -300,7 +302,7 @@ class LogLoss(_MarginLoss):
         return float(self.weights @ np.logaddexp(0, -self.targets * z))
 
     def conjugate(self, a: Vector) -> float:
-        share = np.minimum(self._share(a), 1 - 1e-16)
+        share = np.minimum(self._share(a), _BELOW_ONE)
         entropy = xlogy(share, share) + (1 - share) * np.log1p(-share)
         return float(self.weights @ entropy)
 
@@ -358,6 +360,11 @@ def loss_names(classifies: bool) -> tuple[str, ...]:
     return tuple(name for name, kind in LOSSES.items() if kind.classifies == classifies)
 
 
+def readers(parameter: str) -> tuple[str, ...]:
+    """Return the names of the losses that read a parameter."""
+    return tuple(name for name, kind in LOSSES.items() if parameter in kind.reads)
+
+
 def loss_class(name: str) -> type[NamedLoss]:
     """Return the class of a name."""
     check_choice(name, "loss", tuple(LOSSES))
@@ -373,23 +380,5 @@ def make_loss(
     quantile: float = 0.5,
     power: float = 1.5,
 ) -> Loss:
-    """Return the named loss of these targets.
-
-    Parameters
-    ----------
-    name : str
-        A ``loss`` of ``BanachRegressor`` or ``BanachSVC``.
-    targets : ndarray of shape (n_samples,)
-        Real numbers, or -1 and 1 for a classification loss.
-    weights : ndarray of shape (n_samples,)
-        Positive sample weights.
-    epsilon, quantile, power : float
-        As in ``BanachRegressor``.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> make_loss("hinge", np.array([1.0, -1.0]), np.ones(2)).value(np.zeros(2))
-    2.0
-    """
+    """Return the named loss of these targets, which are -1 and 1 for classes."""
     return loss_class(name).of(targets, weights, Parameters(epsilon, quantile, power))

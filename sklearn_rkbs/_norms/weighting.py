@@ -20,6 +20,13 @@ _LEAST_PADDING = 1e-24
 _FRACTION_TO_BOUNDARY = 0.95
 # So few components add little to a step, and save the steps that would find them.
 _LEAST_JOINING = 64
+# A step aims at a share of the last gap: this at first, and never less than that.
+_FIRST_CENTRING, _LEAST_CENTRING = 0.3, 0.1
+# A multiplier times its slack is lifted to this share of the mean before the first
+# step. One below this share of an even split, with a clear slack, is dropped.
+_SMALL_MULTIPLIER = 0.1
+# Shares of the largest square that keep a square, and the gap, away from 0.
+_LEAST_SQUARE, _LEAST_GAP = 1e-30, 1e-12
 
 
 def power_mean(sizes: Vector, weights: Vector, exponent: float) -> float:
@@ -67,24 +74,24 @@ class Weighting(ABC):
 
 
 @dataclass(frozen=True)
-class Fixed(Weighting):
-    """A Hilbert space."""
+class _Linear(Weighting):
+    """An energy whose eta does not depend on the squares."""
 
     eta: Vector
 
     def weigh(self, squares: Vector) -> tuple[float, Vector]:
         return float(self.eta @ squares) / 2, self.eta
+
+
+class Fixed(_Linear):
+    """A Hilbert space."""
 
 
 @dataclass(frozen=True)
-class Frozen(Weighting):
+class Frozen(_Linear):
     """The eta that another weighting gave, held still for one solve."""
 
-    eta: Vector
     origin: Weighting
-
-    def weigh(self, squares: Vector) -> tuple[float, Vector]:
-        return float(self.eta @ squares) / 2, self.eta
 
     def sharpened(self, squares: Vector, eta: Vector) -> Weighting:
         return self.origin
@@ -124,7 +131,7 @@ class PowerMean(Weighting):
     def hessian_terms(self, squares: Vector, eta: Vector) -> HessianTerms | None:
         if not squares.any():
             return None
-        padded = np.maximum(self._padded(squares), 1e-30 * squares.max())
+        padded = np.maximum(self._padded(squares), _LEAST_SQUARE * squares.max())
         eta = eta - self.padding * eta.sum() / (1 + self.padding) * self._shares
         excess = self.q - 2
         mixture = eta / np.sqrt(eta @ padded)
@@ -150,19 +157,13 @@ class PowerMean(Weighting):
         return squares + self.padding * (self._shares @ squares)
 
 
-@dataclass(frozen=True)
-class Multipliers(Weighting):
+class Multipliers(_Linear):
     """A guess at eta for p = 1. One Hilbert-space solve shows how good it is.
 
     N is then the largest r_k, and eta is not a function of the dual vector. It is the
     multiplier of the constraints r_k^2 <= level, so a primal-dual interior-point
     method carries it from step to step. Rounding it gives exact zeros.
     """
-
-    eta: Vector
-
-    def weigh(self, squares: Vector) -> tuple[float, Vector]:
-        return float(self.eta @ squares) / 2, self.eta
 
     def loosened(self, squares: Vector, eta: Vector) -> Weighting:
         return Multipliers(eta)
@@ -188,12 +189,13 @@ class Multipliers(Weighting):
         squares = np.maximum(squares + linear + quadratic, 0)
         if not squares.any():
             return 1.0, self
-        gap = max(squares.max() - self.eta @ squares, 1e-12 * squares.max())
-        level = squares.max() + 0.3 * gap
+        gap = max(squares.max() - self.eta @ squares, _LEAST_GAP * squares.max())
+        level = squares.max() + _FIRST_CENTRING * gap
         slack = level - squares
-        eta = np.maximum(self.eta, 0.1 * gap / np.count_nonzero(self.eta) / slack)
-        eta = eta * self._working_set(slack)
-        return 1.0, _Interior.around(eta / eta.sum(), slack, level, 0.3, may_drop=True)
+        least = _SMALL_MULTIPLIER * gap / np.count_nonzero(self.eta) / slack
+        eta = np.maximum(self.eta, least) * self._working_set(slack)
+        eta /= eta.sum()
+        return 1.0, _Interior.around(eta, slack, level, _FIRST_CENTRING, may_drop=True)
 
     def _working_set(self, slack: Vector) -> Vector:
         """Mark the components in use and the tightest others; all, if that is many."""
@@ -233,7 +235,8 @@ class _Interior(Multipliers):
     ) -> "_Interior":
         count, gap = np.count_nonzero(eta), float(eta @ slack)
         if may_drop:
-            far = (slack**2 > 10 * gap * level) & (eta * count * level < 0.1 * slack)
+            far = slack**2 > 10 * gap * level
+            far &= eta * count * level < _SMALL_MULTIPLIER * slack
             eta = np.where(far & (eta < eta.max()), 0.0, eta)
         return cls(eta / eta.sum(), slack, level, centring * gap / count, may_drop)
 
@@ -255,10 +258,8 @@ class _Interior(Multipliers):
         inside = max(falls[kept].max(), (1 - eta[kept] / self.eta[kept]).max())
         outside = falls[~kept].max(initial=0.0)
         t = _FRACTION_TO_BOUNDARY / max(inside, outside, _FRACTION_TO_BOUNDARY)
-        eta, slack = (
-            self.eta + t * (eta - self.eta),
-            self.slack + t * (slack - self.slack),
-        )
+        eta = self.eta + t * (eta - self.eta)
+        slack = self.slack + t * (slack - self.slack)
         level = self.level + t * (level - self.level)
         true_slack = level - squares - t * linear - t * t * quadratic
         slack = np.where(kept, slack, np.maximum(slack, true_slack))
@@ -266,7 +267,7 @@ class _Interior(Multipliers):
         if blocked:
             joining = _least_outside(-falls, kept, max(kept.sum(), _LEAST_JOINING))
             eta = np.where(joining, eta @ slack / kept.sum() / slack, eta)
-        centring = max((1 - t) ** 2, 0.1)
+        centring = max((1 - t) ** 2, _LEAST_CENTRING)
         return t, self.around(
             eta, slack, level, centring, self.may_drop and not blocked
         )

@@ -5,7 +5,7 @@ which problem. ``WarmPath`` calls it for a series of strengths.
 """
 
 from sklearn_rkbs._solver.dual import fit_offsets, start_from
-from sklearn_rkbs._solver.entry import Strength, solve
+from sklearn_rkbs._solver.entry import Strength, WarmPath, solve
 from sklearn_rkbs._solver.interpolation import typical_diagonal
 from sklearn_rkbs._solver.problem import (
     Element,
@@ -18,7 +18,6 @@ from sklearn_rkbs._solver.problem import (
 )
 from sklearn_rkbs._solver.solution import Certificate, Iterate, Solution, warn_if_short
 from sklearn_rkbs._solver.vanishing import steepest_slope
-from sklearn_rkbs._solver.warm_path import WarmPath
 
 __all__ = [
     "Certificate",

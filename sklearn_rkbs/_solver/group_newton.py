@@ -14,14 +14,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from sklearn_rkbs._backend.arrays import TINY, Indices, Vector, to_host
+from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Indices, Vector, to_host
 from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import as_matrix, ratio
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver.newton import Damping, line_search
-from sklearn_rkbs._solver.problem import Groups, Problem
+from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import smo
 from sklearn_rkbs._solver.solution import Iterate
 
@@ -39,11 +39,19 @@ _PATIENCE = 4
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.3, 12
 # The model is only local, so it is solved to this share, in at most so many steps.
 _MODEL_REDUCTION, _MOST_POLAR_STEPS = 0.01, 30
+# A step makes progress if it halves the violation, or takes this off the objective.
+_LEAST_DECREASE = 1e-4
+# This share of the diagonal keeps the Hessian of collinear groups definite.
+_RIDGE = 1e-11
+# Coordinate steps need only find which lengths are positive, so they stop early.
+_COORDINATE_REDUCTION, _MOST_SWEEPS = 0.01, 10
+# A step that must be halved more often than this is lost in rounding.
+_MOST_HALVINGS = 20
 
 
 def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
     """Yield points while they improve."""
-    descent = _Descent(problem, start.element.groups(), start)
+    descent = _Descent(problem, start)
     correlation, least, idle = descent.point().lifted, np.inf, 0
     while idle < _PATIENCE and descent.short_steps < _MOST_SHORT_STEPS:
         chosen = descent.promising(correlation.reshape(descent.g.shape))
@@ -55,7 +63,8 @@ def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
             return
         point = descent.point()
         yield point
-        improved = violation < 0.5 * least or descent.objective < (1 - 1e-4) * before
+        lower = descent.objective < (1 - _LEAST_DECREASE) * before
+        improved = violation < 0.5 * least or lower
         correlation, least = point.lifted, min(least, violation)
         idle = 0 if improved else idle + 1
 
@@ -63,12 +72,9 @@ def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
 class _Descent:
     """The coefficients g of the features, with a column for each group, and b."""
 
-    def __init__(self, problem: Problem, groups: Groups, start: Iterate) -> None:
-        self.problem, self.design, self.groups = (
-            problem,
-            as_matrix(problem.design),
-            groups,
-        )
+    def __init__(self, problem: Problem, start: Iterate) -> None:
+        self.problem, self.design = problem, as_matrix(problem.design)
+        self.groups = groups = start.element.groups()
         self.strength, self.b = start.strength, start.offsets
         self.g = start.factor * groups.coefficients
         self.z = start.factor * start.element.values + self.design @ self.b
@@ -98,10 +104,7 @@ class _Descent:
     def promising(self, correlation: Vector) -> Indices:
         """Return the groups in use, and the others of the largest correlation."""
         used = column_lengths(self.g) > 0
-        scores, count = (
-            np.where(used, np.inf, column_lengths(correlation)),
-            int(used.sum()),
-        )
+        scores, count = np.where(used, np.inf, column_lengths(correlation)), used.sum()
         best = np.argsort(-scores)[: count + max(count // 2, _LEAST_JOINING)]
         level = GroupedPoint(self.g, correlation, self.strength).level
         return np.sort(best[scores[best] > _JOINING_SHARE * level])
@@ -118,14 +121,12 @@ class _Descent:
         )
         point = GroupedPoint(g, correlation.reshape(g.shape), self.strength)
         with one_blas_thread():
-            moved = _minimize_model(hessian, point, _MODEL_REDUCTION)
+            moved = _minimize_model(hessian, point)
         db = shift - coupling @ (moved - g).ravel()
         change = features.dot((moved - g).ravel()) + self.design @ db
         # By convexity the norm lies below its chord.
-        norm, growth = (
-            column_lengths(g).sum(),
-            (column_lengths(moved) - column_lengths(g)).sum(),
-        )
+        before, after = column_lengths(g), column_lengths(moved)
+        norm, growth = before.sum(), (after - before).sum()
 
         def slope(t: float) -> float:
             fall = self.response(self.z + t * change)[0] @ change
@@ -136,9 +137,7 @@ class _Descent:
         self.short_steps += t < _SHORT_STEP
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
-        shares = np.tile(column_lengths(moved), size) / (
-            column_lengths(moved).sum() or 1.0
-        )
+        shares = np.tile(after, size) / (after.sum() or 1.0)
         self.stiffness = float(shares @ hessian.diagonal()) / (2 * self.strength)
         return point.violation
 
@@ -181,15 +180,14 @@ class GroupedPoint:
     def violation(self) -> float:
         """The largest correlation that the penalty does not balance."""
         sizes = column_lengths(self.g)
-        left = column_lengths(
-            self.correlation - self.level * self.g / np.where(sizes, sizes, 1)
-        )
+        balanced = self.level * self.g / np.where(sizes, sizes, 1)
+        left = column_lengths(self.correlation - balanced)
         return float((left - self.level * (sizes == 0)).max())
 
 
-def _minimize_model(hessian: Vector, point: GroupedPoint, reduction: float) -> Vector:
-    """Return coefficients whose violation is less by the factor ``reduction``."""
-    goal = max(reduction * point.violation, 1e-14 * point.level)
+def _minimize_model(hessian: Vector, point: GroupedPoint) -> Vector:
+    """Return coefficients whose violation is less by ``_MODEL_REDUCTION``."""
+    goal = max(_MODEL_REDUCTION * point.violation, ROUNDOFF * point.level)
     for _ in range(_MOST_POLAR_STEPS):
         if point.violation <= goal or (moved := _polar_step(hessian, point)) is None:
             break
@@ -204,17 +202,16 @@ def _polar_step(hessian: Vector, point: GroupedPoint) -> GroupedPoint | None:
     outward = outward / np.maximum(column_lengths(outward), TINY)
     wanted, tangential = _polar_direction(hessian, point, outward)
     total = sizes.sum()
-    for t in 0.5 ** np.arange(20):
+    for t in 0.5 ** np.arange(_MOST_HALVINGS):
         reached = sizes + t * (wanted - sizes)
         # A group that vanishes has no angle left to change.
-        moved = outward * reached + t * tangential * np.minimum(
-            3 * ratio(reached, sizes), 1
-        )
+        left = np.minimum(3 * ratio(reached, sizes), 1)
+        moved = outward * reached + t * tangential * left
         change = (moved - g).ravel()
         product, growth = hessian @ change, (column_lengths(moved) - sizes).sum()
         cost = change @ (product / 2 - correlation.ravel())
         cost += point.strength * growth * (2 * total + growth)
-        if cost <= 1e-14 * point.strength * total**2:
+        if cost <= ROUNDOFF * point.strength * total**2:
             return GroupedPoint(
                 moved, correlation - product.reshape(g.shape), point.strength
             )
@@ -230,7 +227,7 @@ def _polar_direction(
     radial_rows = np.einsum("akbl,ak->kbl", blocks, outward)
     radial = np.einsum("kbl,bl->kl", radial_rows, outward) + 2 * point.strength
     slopes = point.level - (outward * point.correlation).sum(axis=0)
-    damping = np.diag(1e-11 * radial.diagonal())
+    damping = np.diag(_RIDGE * radial.diagonal())
     if len(outward) == 1 or not sizes.any():
         return _nonnegative(radial + damping, slopes, sizes), tangential
     used = np.flatnonzero(sizes)
@@ -256,9 +253,8 @@ def _nonnegative(hessian: Vector, slopes: Vector, start: Vector) -> Vector:
     the correlations that such steps crawl along.
     """
     x, zeros, top = start.copy(), np.zeros_like(start), np.full_like(start, np.inf)
-    smo(
-        hessian, 1.0, zeros, slopes.copy(), x, zeros, top, 0.0, False, 0.01, 10 * len(x)
-    )
+    limits = _COORDINATE_REDUCTION, _MOST_SWEEPS * len(x)
+    smo(hessian, 1.0, zeros, slopes.copy(), x, zeros, top, 0.0, False, *limits)
     while len(free := np.flatnonzero(x)):
         rows = hessian[free]
         downhill = -slopes[free] - rows @ (x - start)

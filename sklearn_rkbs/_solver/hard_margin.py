@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sklearn_rkbs._backend.arrays import ROUNDOFF
 from sklearn_rkbs._losses import BoxLoss, Loss
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.interpolation import typical_diagonal
@@ -21,8 +22,6 @@ from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 _LARGEST_NORM = 1e7
 # Attempts at a sufficient price, each more exact, before rounding is blamed.
 _MOST_ATTEMPTS = 4
-# The share of the largest target that rounding may move a value by.
-_ROUNDING = 1e-14
 
 
 def priced(loss: Loss, price: float, inset: float = 0.0) -> BoxLoss:
@@ -66,7 +65,7 @@ def solve(problem: Problem, options: Options) -> Solution:
         elif (attempts := attempts + 1) < _MOST_ATTEMPTS:
             # The inset costs its product with the multipliers: a quarter of the gap.
             affordable = options.tol / 4 * bound / (np.abs(point.a).sum() or 1.0)
-            inset = max(float(affordable), _ROUNDING * size)
+            inset = max(float(affordable), ROUNDOFF * size)
             tol = min(tol / 10, price * inset / (4 * objective))
             continue
         else:

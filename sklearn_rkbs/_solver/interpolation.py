@@ -17,7 +17,7 @@ from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import ROUNDING, ExactRows, Options, Penalty, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
 from sklearn_rkbs.exceptions import ConflictError
-from sklearn_rkbs.regularizers import Power, Regularizer
+from sklearn_rkbs.regularizers import JUST_OUTSIDE, Power, Regularizer
 
 # The ridge of the quadratic penalty, relative to the diagonal of the kernel.
 _SLACK = 1e-11
@@ -28,6 +28,11 @@ _NEGLIGIBLE_ERROR, _GROSS_ERROR, _CONFLICTING_ERROR = 1e-6, 0.05, 1e-7
 _PRICE_GROWTH = 100
 # A row is named in a conflict if it has this share of the largest error.
 _BLAMED_SHARE = 3e-3
+# Met rows cost no more than the gap and the first share of the objective, which is
+# rounding, and err by less than the second share of the largest target.
+_NEGLIGIBLE_COST, _MOST_MET_ERROR = 1e-12, 1e-2
+# The least-squares fit that looks for conflicts is solved well below their size.
+_CONFLICT_TOL = 1e-9
 _CUT_SHORT = ("max_iter", "stopped")
 
 
@@ -96,7 +101,7 @@ def _constrain(
             return replace(solution, n_iter=n_iter)
         price *= _PRICE_GROWTH
     _check_consistent(problem, exact, _CONFLICTING_ERROR * size)
-    if np.isinf(regularizer(1.001 * solution.point.norm)):
+    if np.isinf(regularizer(JUST_OUTSIDE * solution.point.norm)):
         raise ValueError(
             "No function within the bound on the norm meets the exact rows."
         )
@@ -120,9 +125,9 @@ def _meets(problem: Problem, exact: Indices, solution: Solution, price: float) -
     # At twice every multiplier, errors cost at most twice the gap.
     cost = price * (errors - rounding).sum()
     return bool(
-        cost <= 2 * solution.gap + 1e-12 * solution.objective
+        cost <= 2 * solution.gap + _NEGLIGIBLE_COST * solution.objective
         and np.abs(point.a[exact]).max() <= 0.5 * price
-        and errors.max() <= 1e-2 * np.abs(targets).max()
+        and errors.max() <= _MOST_MET_ERROR * np.abs(targets).max()
     )
 
 
@@ -132,6 +137,6 @@ def _check_consistent(problem: Problem, exact: Indices, allowed: float) -> None:
     ridge = np.full(len(exact), _SLACK * len(exact) * (gram.mean_diagonal or 1.0))
     targets, balance = problem.loss.targets[exact], np.zeros(design.shape[1])
     system = SaddleSystem(gram, exact, ridge, design, targets, balance)
-    errors = np.abs(ridge * SystemSolver().solve(system, 1e-9)[0])
+    errors = np.abs(ridge * SystemSolver().solve(system, _CONFLICT_TOL)[0])
     if errors.max() > allowed:
         raise ConflictError(exact[errors >= _BLAMED_SHARE * errors.max()])

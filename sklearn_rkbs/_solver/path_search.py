@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import ULPS, Vector
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, Options, Problem
@@ -37,6 +37,20 @@ _PATH_END = 1e-8
 # in all that did not converge either.
 _PATIENCE = 20
 _MOST_FAILURES = 4
+# "Hardly" is to no less than this share. The same holds for a secant step's residual.
+_SLOW = 0.7
+# An idle search within this many allowed gaps, or 1 / this of the objective, cuts the
+# share that its points may use by the second number.
+_CLOSE, _TIGHTENING = 1e3, 0.3
+# A point's gap is at most the first share of its penalty, which its line's slope rests
+# on. To beat f = 0 it may go down to the second share of its usual gap.
+_PENALTY_SHARE, _FINEST = 0.01, 1e-3
+# Lines are compared this far to each side of a corner: above rounding, relatively.
+_BESIDE = 1e-9
+# A root is overshot by this factor, and by more than rounding, to get a bracket.
+_OVERSHOOT, _LEAST_STEP = 1.1, 1e-12
+# alpha rises gently, as a long step could carry the minimiser over to f = 0.
+_ALPHA_GROWTH = 1.5
 
 
 def solve(
@@ -79,7 +93,7 @@ def _near(search: "_Search", norm: float) -> Solution:
     """
     alpha, solution = search.alpha, search.run(None)
     while solution.point.norm > 2 * norm > 0 and search.alpha < _ALPHA_RANGE * alpha:
-        solution = search.reweighed(1.5 * search.alpha)
+        solution = search.reweighed(_ALPHA_GROWTH * search.alpha)
     if not norm / 2 <= solution.point.norm <= 2 * norm:
         search.confine(norm)
         solution = search.reweighed(alpha)
@@ -158,9 +172,8 @@ class _Search:
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
             hopeful = self.best.norm == 0 and norm > 0 and visits < _POINTS_AGAINST_ZERO
-            if self.gap <= (
-                ROUNDING * self.problem.scale if hopeful else self._allowed
-            ):
+            goal = ROUNDING * self.problem.scale if hopeful else self._allowed
+            if self.gap <= goal:
                 break
             strength = self._next_strength(norm)
             in_range = 1 / _STRENGTH_RANGE < strength < _STRENGTH_RANGE
@@ -174,13 +187,13 @@ class _Search:
             before, steps = self.gap, self.n_iter
             reached = self._visit(strength, nearest, roughly=self.regularizer.convex)
             norm = self._raise_bound()
-            idle = idle + 1 if self.gap > 0.7 * before else 0
+            idle = idle + 1 if self.gap > _SLOW * before else 0
             failures += not reached and self.gap > PROGRESS * before
             if idle > _PATIENCE or failures > _MOST_FAILURES:
                 break
-            close = self.gap < max(1e3 * self._allowed, 1e-3 * self.objective)
+            close = self.gap < max(_CLOSE * self._allowed, self.objective / _CLOSE)
             if idle and (close or steps == self.n_iter):
-                self.gap_share *= 0.3  # The points' own errors may be what is left.
+                self.gap_share *= _TIGHTENING  # Their own errors may be what is left.
         short: Status = "stopped" if self.stopped else "stalled"
         short = "max_iter" if self._steps_left == 0 else short
         status = "converged" if self.gap <= self._allowed else short
@@ -213,7 +226,7 @@ class _Search:
     def _lines_at(self, norm: float) -> list[int]:
         """Return which line gives the bound just below this norm, and just above."""
         heights, slopes, _ = np.array(self.lines).T
-        sides = (1 - 1e-9, 1 + 1e-9)
+        sides = (1 - _BESIDE, 1 + _BESIDE)
         return [int(np.argmax(heights - slopes * norm * side)) for side in sides]
 
     @property
@@ -229,10 +242,9 @@ class _Search:
 
         Returns whether the solve got that far.
         """
-
-        # However small the penalty is beside the loss, the line's slope depends on it.
         penalty = strength * start.norm**2 if start else math.inf
-        ceiling = max(0.01 * self.gap_share * penalty, ROUNDING * self.problem.scale)
+        rounding = ROUNDING * self.problem.scale
+        ceiling = max(_PENALTY_SHARE * self.gap_share * penalty, rounding)
 
         def allowed(objective: float) -> float:
             estimate = max(self.bound, min(objective, self.objective) / 4)
@@ -243,7 +255,7 @@ class _Search:
             share = min(_ROUGHNESS, self.gap_share, self.gap / (self.objective or 1))
             rough = share * min(self.gap, objective)
             if self.best.norm == 0 and rough < final:  # It takes more to beat f = 0.
-                return max(rough, 1e-3 * final)
+                return max(rough, _FINEST * final)
             return min(max(final, roughly * rough), ceiling)
 
         inner = Options(self.options.tol, self._steps_left, allowed_gap=allowed)
@@ -272,7 +284,7 @@ class _Search:
             # Where phi jumps, the best f sits exactly there: scale one to it, less a
             # hair, so that rounding cannot carry it over.
             nearest = self._nearest(norm)
-            strength = nearest.strength * nearest.norm / norm * (1 + 1e-15)
+            strength = nearest.strength * nearest.norm / norm * (1 + ULPS)
             self._offer(replace(nearest, strength=strength), norm)
         if self.options.report:
             self.stopped |= self.options.report(
@@ -348,11 +360,11 @@ def _next_root(x: Vector, y: Vector) -> float:
     low, high = x[y < 0].max(initial=-math.inf), x[y >= 0].min(initial=math.inf)
     rate = (y[-1] - y[-2]) / (x[-1] - x[-2]) if len(x) > 1 and x[-1] != x[-2] else 1.0
     step = -y[-1] / rate if rate > 0 else math.copysign(math.inf, -y[-1])
-    quick = len(x) < 3 or abs(y[-1]) < 0.7 * np.abs(y[:-2]).min()
+    quick = len(x) < 3 or abs(y[-1]) < _SLOW * np.abs(y[:-2]).min()
     if math.isfinite(low + high):
         inside = min(low, high) < x[-1] + step < max(low, high)
         return float(x[-1] + step if quick and inside else (low + high) / 2)
-    # Overshoot a little, to get a bracket; and on a plateau, ever more.
-    length = 1.1 * abs(step) + 1e-12 if quick else 4 * abs(x[-1] - x[-2])
+    # On a plateau the steps grow.
+    length = _OVERSHOOT * abs(step) + _LEAST_STEP if quick else 4 * abs(x[-1] - x[-2])
     length = min(length, math.log(dual.STRIDE))
     return float(high - length if math.isfinite(high) else low + length)

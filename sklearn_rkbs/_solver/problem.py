@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Design, balanced, least_squares
@@ -23,8 +23,6 @@ ROUNDING = 1e-13
 PROGRESS = 0.9
 # Up to here, steps in the dual vector keep half the digits of f.
 _STIFF = 1e7
-# A gap of this share of the loss at f = 0 is rounding, whatever the objective.
-_GAP_FLOOR = 1e-14
 # A target this many median deviations out is a gross outlier.
 _GROSS_DEVIATIONS = 100
 
@@ -218,7 +216,7 @@ class Problem:
 
     def allowed_gap(self, tol: float, objective: float) -> float:
         """Return the gap that counts as converged at this objective."""
-        return max(tol * min(abs(objective), self._ceiling), _GAP_FLOOR * self.scale)
+        return max(tol * min(abs(objective), self._ceiling), ROUNDOFF * self.scale)
 
     def stiffness(self, factor: float) -> Vector | float:
         """Return the loss's curvature over the penalty's, for each raw input.

@@ -13,6 +13,8 @@ from sklearn_rkbs._linalg.compiled import compiled
 _INDEX_BITS = 0xFFF
 # The slope toward a bound that is reached: finite, and so is its square.
 _BLOCKED = 1e150
+# Equal rows have no curvature between them, so their step goes to a bound.
+_LEAST_CURVATURE = 1e-12
 
 
 @numba.njit(inline="always")
@@ -60,6 +62,7 @@ def smo(
         diagonal[k] = factor * H[k, k] + ridge[k]
     i = j = 0
     up = down = goal = 0.0
+    flat = _LEAST_CURVATURE * factor
     for step in range(most_steps):
         # Apply the last step and find the next entry to raise in one sweep.
         row_i, row_j = H[i], H[j]
@@ -78,7 +81,7 @@ def smo(
         )
         for k in range(n):
             gain = max(slopes[k] + falls[k] - level, 0.0)
-            curvature = max(own + diagonal[k] - shared * row_i[k], 1e-12 * factor)
+            curvature = max(own + diagonal[k] - shared * row_i[k], flat)
             best = max(best, _tagged(gain * gain / curvature, k))
         j = best & _INDEX_BITS
         excess = slopes[j] + falls[j] - level
@@ -92,7 +95,7 @@ def smo(
         ceiling = min(upper[i], 0.0) if epsilon > 0 and a[i] < 0 else upper[i]
         floor = max(lower[j], 0.0) if epsilon > 0 and a[j] > 0 else lower[j]
         if paired:
-            curvature = max(own + diagonal[j] - shared * row_i[j], 1e-12 * factor)
+            curvature = max(own + diagonal[j] - shared * row_i[j], flat)
             up = down = min(excess / curvature, ceiling - a[i], a[j] - floor)
         elif excess > -least:
             up, down = 0.0, min(excess / diagonal[j], a[j] - floor)

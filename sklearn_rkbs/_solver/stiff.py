@@ -10,14 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Indices, Vector
 from sklearn_rkbs._linalg.gram import FeatureGram
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._solver.problem import Subproblem
 from sklearn_rkbs._solver.solution import Iterate
-
-# The share of |column| |a| that rounding may leave in the product of the two.
-_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class Coordinates:
         assert problem.space.lengths is not None
         lifted = problem.space.lift(a).copy()
         exact = np.where(self.scales > 0, self.gradient(u), lifted[columns])
-        noise = _ROUNDING * problem.space.lengths[columns] * np.linalg.norm(a)
+        noise = ROUNDOFF * problem.space.lengths[columns] * np.linalg.norm(a)
         if not (np.abs(exact - lifted[columns]) <= noise).all():
             return None
         lifted[columns] = exact

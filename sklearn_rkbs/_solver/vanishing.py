@@ -21,6 +21,13 @@ _KINK_WIDTH = 1e-10
 _NEGLIGIBLE_SLOPE = 1e-7
 # A guard: each solve either ends the search or takes a good share off the slope.
 _MOST_SOLVES = 20
+# The search ends when f goes under the first share of the way to any target, and a
+# solve leaves over the second share of the slope.
+_SHORT_REACH, _SETTLED = 0.25, 0.7
+# The next strength aims f at 1 / this of that way, but falls by at most the second.
+_AIM, _STEEPEST_FALL = 20, 1e-3
+# Subgradients are read off a loss that is smoothed over this share of a kink's width.
+_SMOOTHING = 1e-6
 
 
 def steepest_slope(problem: Problem, options: Options) -> float:
@@ -40,9 +47,9 @@ def steepest_slope(problem: Problem, options: Options) -> float:
         reach = point.factor * float(np.abs(point.element.values).max())
         if point.element.dual_norm <= negligible:
             return 0.0
-        if reach < 0.25 and point.element.dual_norm > 0.7 * slope:
+        if reach < _SHORT_REACH and point.element.dual_norm > _SETTLED * slope:
             break
-        strength *= max(20 * reach, 1e-3)
+        strength *= max(_AIM * reach, _STEEPEST_FALL)
     return point.element.dual_norm
 
 
@@ -61,7 +68,7 @@ def _tangent(loss: BoxLoss, z: Vector) -> BoxLoss:
     Its other kinks are at a distance of 1, however near those of ``loss`` are.
     """
     width = _KINK_WIDTH * (np.abs(loss.targets).max() or 1.0)
-    zeros, smoothing = np.zeros_like(z), 1e-6 * width / loss.weights
+    zeros, smoothing = np.zeros_like(z), _SMOOTHING * width / loss.weights
     lower = loss.response(z + width, zeros, smoothing)[0]
     upper = loss.response(z - width, zeros, smoothing)[0]
     targets = np.where(lower == upper, np.sign(lower), 0.0)

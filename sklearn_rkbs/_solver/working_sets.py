@@ -1,12 +1,17 @@
-"""Decomposition for box losses: exact steps on a few hundred rows at a time."""
+"""Decomposition for box losses: exact steps on a few hundred rows at a time.
+
+Free rows stay in the set and move in every round, so their entries are kept.
+"""
 
 from contextlib import nullcontext
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._backend.threads import block_threads
-from sklearn_rkbs._solver.kernel_cache import HeldBlock, HeldColumns
+from sklearn_rkbs._backend.arrays import Indices, Vector, on_host, to_host
+from sklearn_rkbs._backend.threads import block_threads, for_blocks, spans
+from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs._linalg.elementwise import plain
+from sklearn_rkbs._linalg.gram import BlockGram
 from sklearn_rkbs._solver.methods import WHOLE_ROWS
 from sklearn_rkbs._solver.problem import State, Subproblem
 from sklearn_rkbs._solver.smo import directional_slopes, smo
@@ -19,6 +24,20 @@ _LEAST_TURNOVER = 64
 _THREADED_ROWS = 3000
 # A partial set is solved to this share of its violation, as the others will move it.
 _PARTIAL_REDUCTION = 0.05
+# The whole problem is solved to the share of its gap that is asked for, within these.
+_LEAST_REDUCTION, _MOST_REDUCTION = 1e-3, 0.3
+# New rows get this share of the places that no free or violating row holds.
+_FRESH_SHARE = 0.8
+# A dual vector this many times the size that the loss allows has run off.
+_RUNAWAY = 1e6
+# What Python's own work in a round, and in a Newton step, costs in kernel entries.
+_ROUND_OVERHEAD, _NEWTON_OVERHEAD = 3e5, 4e5
+# Newton's method takes about so many steps, and so many products with the support.
+_NEWTON_STEPS, _NEWTON_PRODUCTS = 15, 20
+# A smaller matrix is computed anew faster than its rows are replaced.
+_WORTH_HOLDING = 400
+# The memory for held columns, about the size of libsvm's cache.
+_COLUMN_BYTES = 2**27
 
 
 def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
@@ -41,7 +60,7 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
     epsilon, least = float(loss.epsilon), _least_size(n)
     block, work = HeldBlock(gram), 0.0
     columns = HeldColumns(gram) if HeldColumns.pays(gram) else None
-    origin, farthest = state, 1e6 * sub.problem.scale**0.5
+    origin, farthest = state, _RUNAWAY * sub.problem.scale**0.5
     while True:
         slopes = values - loss.targets + ridge * a
         rising, falling, level, free = directional_slopes(
@@ -60,7 +79,8 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
             violations = level - rising, falling - level
             block.hold(_select(*violations, block.rows, size, turnover))
         rows, size, moved = block.rows, len(block.rows), a[block.rows]
-        reduction = _PARTIAL_REDUCTION if size < n else min(max(goal / gap, 1e-3), 0.3)
+        whole = min(max(goal / gap, _LEAST_REDUCTION), _MOST_REDUCTION)
+        reduction = _PARTIAL_REDUCTION if size < n else whole
         bounds = loss.lower[rows], loss.upper[rows], epsilon
         quadratic = block.matrix, sub.factor, ridge[rows], slopes[rows]
         steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
@@ -81,7 +101,8 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
             values += columns.multiply(*moves, inside[changed])
         else:
             values += gram.multiply(*moves)
-        work += 3e5 + 2 * steps * size + (size < n) * (size * size + n * len(changed))
+        work += _ROUND_OVERHEAD + 2 * steps * size
+        work += (size < n) * (size * size + n * len(changed))
 
 
 def _least_size(n: int) -> int:
@@ -90,7 +111,8 @@ def _least_size(n: int) -> int:
 
 def _newton_work(n: int, free: int, support: int) -> float:
     """Estimate the cost of finishing by Newton steps, in kernel entries."""
-    return 20.0 * n * support + 15 * (4e5 + 3 * n * free + free**3 / 40)
+    step = _NEWTON_OVERHEAD + 3 * n * free + free**3 / 40
+    return _NEWTON_PRODUCTS * n * support + _NEWTON_STEPS * step
 
 
 def _select(
@@ -101,7 +123,7 @@ def _select(
         return np.arange(len(up))
     # Rows that are free, or nearly, stay, which stops the sets from undoing each other.
     closeness = np.maximum(up[previous], down[previous])
-    fresh = max(0.8 * (size - np.count_nonzero(closeness >= 0)), turnover)
+    fresh = max(_FRESH_SHARE * (size - np.count_nonzero(closeness >= 0)), turnover)
     kept = previous[np.argsort(-closeness)[: size - int(fresh)]]
     count = (size - len(kept)) // 2
     chosen = [kept]
@@ -109,3 +131,99 @@ def _select(
         violations[np.concatenate(chosen)] = -np.inf
         chosen.insert(0, np.argpartition(violations, -count)[-count:])
     return np.concatenate(chosen)
+
+
+class HeldBlock:
+    """The matrix of a working set, in which new rows take the places of old ones."""
+
+    def __init__(self, gram: BlockGram) -> None:
+        self.gram, self.rows = gram, np.zeros(0, np.intp)
+        #: Its top left corner belongs to ``rows``.
+        self.matrix: Vector = np.zeros((0, 0))
+
+    def hold(self, wanted: Indices) -> None:
+        """Make ``rows`` the wanted ones, in some order."""
+        size, old = len(wanted), self.rows[: len(wanted)]
+        if size >= _WORTH_HOLDING:
+            stays = np.isin(old, wanted, kind="table")
+            if 3 * np.count_nonzero(stays) >= 2 * size:
+                self._replace(stays, wanted[~np.isin(wanted, old, kind="table")])
+                return
+        rows = wanted if size < self.gram.size else None
+        self.rows, self.matrix = wanted, self._block(rows, rows)
+
+    def _replace(self, stays: Vector, fresh: Indices) -> None:
+        """Put the fresh rows where the old ones do not stay, and then after them."""
+        known, size = len(stays), int(stays.sum()) + len(fresh)
+        if size > len(self.matrix):
+            # Rows a power of 2 apart would compete for the same lines of the cache.
+            corner, room = self.matrix[:known, :known], (size + size // 4) | 16
+            self.matrix = np.empty((room, room), corner.dtype)
+            self.matrix[:known, :known] = corner
+        places = np.append(np.flatnonzero(~stays), np.arange(known, size))
+        self.rows = np.resize(self.rows, size)
+        self.rows[places] = fresh
+        if len(fresh):
+            _write_cross(self.matrix, places, self._block(self.rows, fresh))
+
+    def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
+        block = self.gram.block(rows, columns)
+        return plain(block if on_host(block) else to_host(block))
+
+
+@compiled
+def _write_cross(matrix: Vector, places: Indices, columns: Vector) -> None:
+    """Write columns and their mirror images, by bands of rows that stay in cache."""
+    for start in range(0, len(columns), 16):
+        for k, place in enumerate(places):
+            for i in range(start, min(start + 16, len(columns))):
+                matrix[i, place] = matrix[place, i] = columns[i, k]
+
+
+class HeldColumns:
+    """Products with a Gram matrix that keep the columns of the free rows."""
+
+    def __init__(self, gram: BlockGram) -> None:
+        self.gram, dtype = gram, np.dtype(np.float32 if gram.single else np.float64)
+        room = min(gram.size, _COLUMN_BYTES // (dtype.itemsize * gram.size))
+        self.columns = np.empty((room, gram.size), dtype)
+        #: The place of each row's column, or -1; and which places are taken.
+        self.places, self.taken = np.full(gram.size, -1), np.zeros(room, dtype=bool)
+
+    @staticmethod
+    def pays(gram: BlockGram) -> bool:
+        """Tell whether a column costs much more to compute than to store and read."""
+        return gram.entry_cost > max(32, gram.size / 500)
+
+    def multiply(self, values: Vector, rows: Indices, free: Vector) -> Vector:
+        """Return ``gram.multiply(values, rows)``, and keep what the free rows need."""
+        joining = rows[free & (self.places[rows] < 0)]
+        vacant = np.flatnonzero(~self.taken)[: len(joining)]
+        if len(vacant):
+            joining = joining[: len(vacant)]
+            self.columns[vacant] = self.gram.block(joining, None)
+            self.places[joining], self.taken[vacant] = vacant, True
+        places = self.places[rows]
+        held = places >= 0
+        product = np.zeros(self.gram.size)
+        terms = self.columns, places[held], values[held]
+        for_blocks(
+            lambda span: _add_rows(*terms, span.start, product[span]),
+            spans(len(product), 2048),
+            threaded=len(product) * len(terms[1]) > 2**21,
+        )
+        if not held.all():
+            product += self.gram.multiply(values[~held], rows[~held])
+        self.taken[places[held & ~free]], self.places[rows[~free]] = False, -1
+        return product
+
+
+@compiled
+def _add_rows(
+    matrix: Vector, rows: Indices, weights: Vector, start: int, out: Vector
+) -> None:
+    """Add ``weights @ matrix[rows, start:]``, as far as ``out`` goes, with no copy."""
+    for k in range(rows.size):
+        row, weight = matrix[rows[k], start:], weights[k]
+        for j in range(out.size):
+            out[j] += weight * row[j]

@@ -17,7 +17,7 @@ from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import TrainingRows, check_weights
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, LossChoice
-from sklearn_rkbs._norms.matrix.semidefinite import SemidefiniteSpace
+from sklearn_rkbs._norms.matrix.schatten import SemidefiniteSpace
 from sklearn_rkbs._outliers import column_deviations
 from sklearn_rkbs._solver import Iterate, Options
 from sklearn_rkbs.estimators._docs import documented

@@ -256,7 +256,6 @@ class BandSeries(Series):
         options = Options(allowed_gap=lambda objective: _MATCHING_TOL * objective)
         point = solve(problem, Power(2.0), Strength(strength), options).point
         series = record(point.a, point.element).scaled(point.factor)
-        assert isinstance(series, BandSeries)
         if point.element.dual_norm > 0:
             series.known_norm = (
                 max(float(point.a @ targets), 0) / point.element.dual_norm

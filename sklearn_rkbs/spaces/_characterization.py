@@ -6,10 +6,8 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Vector
 from sklearn_rkbs._solver import Penalty, Problem, fit_offsets, typical_diagonal
-from sklearn_rkbs.regularizers import Regularizer
+from sklearn_rkbs.regularizers import JUST_OUTSIDE, Regularizer
 
-# phi is probed at this multiple of the norm, to tell the boundary of a ball.
-_JUST_OUTSIDE = 1.001
 # A penalty this far above the largest multiplier acts as a constraint.
 _AMPLE = 1e3
 # Enough points for a root mean square to a few percent.
@@ -61,7 +59,7 @@ def equation_residual(
         return float(imbalance.max(initial=error))
 
     # On the boundary of a ball every slope is a subgradient of phi; inside, only 0.
-    if regularizer.derivative(_JUST_OUTSIDE * norm) > 0:
+    if regularizer.derivative(JUST_OUTSIDE * norm) > 0:
         return residual(own, own)
     return min(residual(anchor, 0 * own) for anchor in (own, 0 * own))
 

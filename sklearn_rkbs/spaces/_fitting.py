@@ -76,11 +76,12 @@ class Posed:
         self.free = [FreeTerms(basis, None, steps) for basis in bases]
         self.columns = [observe(groups, term.columns) for term in self.free]
         design = np.hstack([np.zeros((len(request.data.targets), 0)), *self.columns])
-        self.prior, shift = request.prior, np.zeros(len(design))
-        if isinstance(self.prior, Function):
-            shift = observe(groups, self.prior._probe)
-        elif self.prior is not None:
-            self.prior = FreeTerms(self.prior, np.ones(1), steps)
+        #: The prior, as a term outside the space.
+        self.prior = FreeTerms(request.prior, np.ones(1), steps)
+        shift = np.zeros(len(design))
+        if isinstance(request.prior, Function):
+            shift = observe(groups, request.prior._probe)
+        elif request.prior is not None:
             shift = observe(groups, self.prior.columns) @ self.prior.coef
         self.shift = shift.astype(np.result_type(shift, design, request.data.targets))
         self.discretization = space._discretization_for(
@@ -164,15 +165,12 @@ class FittedFunction(Function):
         ends = np.cumsum([columns.shape[1] for columns in posed.columns])
         parts = zip(posed.free, np.split(coef, ends), strict=False)
         free = [replace(term, coef=part) for term, part in parts]
-        self._change = series
-        if isinstance(posed.prior, FreeTerms):
+        self._change, prior = series, request.prior
+        if isinstance(prior, Function) and prior.space == posed.space:
+            series = series.plus(in_one_field([series, prior._series])[1])
+            free += prior._free
+        elif prior is not None:
             free.append(posed.prior)
-        elif posed.prior is not None and posed.prior.space == posed.space:
-            series = series.plus(in_one_field([series, posed.prior._series])[1])
-            free += posed.prior._free
-        elif posed.prior is not None:
-            steps = difference_steps(all_points(request.data.groups))
-            free.append(FreeTerms(posed.prior, np.ones(1), steps))
         super().__init__(posed.space, series, free)
         self.objective, self.dual_gap = float(solution.objective), float(solution.gap)
         self.n_iter = solution.n_iter

@@ -140,7 +140,7 @@ class FourierSpace(FunctionSpace):
     def _refined(self) -> "FourierSpace | None":
         """Return the space on twice as many fresh nodes, or None if this is exact."""
         choice = self._choice
-        if not self._is_named or (self.p, choice.n_components) == (2, "auto"):
+        if self._fourier(1) is None or (self.p, choice.n_components) == (2, "auto"):
             return None
         count = _DEFAULT_NODES if choice.n_components == "auto" else choice.n_components
         return FourierSpace(
@@ -156,10 +156,6 @@ class FourierSpace(FunctionSpace):
     def _choice(self) -> MeasureChoice:
         return MeasureChoice(*self._parameters)
 
-    @property
-    def _is_named(self) -> bool:
-        return self._fourier(1) is not None
-
     def _check_choice(self) -> None:
         choice = self._choice
         if choice.name in ("auto", "precomputed") or (
@@ -169,14 +165,14 @@ class FourierSpace(FunctionSpace):
                 f"A space has no data, which kernel={choice.name!r} needs. Give a "
                 'fixed kernel, "sinc" with its gamma, or an estimator\'s measure_.'
             )
-        polynomial = choice.name in ("poly", "polynomial")
+        shaped = (choice.degree, choice.coef0) != (3, 1)
         for name, idle in [
             ("gamma", choice.gamma and choice.name in (None, "linear")),
+            ("degree or coef0", shaped and choice.name not in ("poly", "polynomial")),
             (
-                "degree or coef0",
-                (choice.degree, choice.coef0) != (3, 1) and not polynomial,
+                "n_components",
+                choice.n_components != "auto" and self._fourier(1) is None,
             ),
-            ("n_components", choice.n_components != "auto" and not self._is_named),
         ]:
             if idle:
                 raise ValueError(f"{name} has no meaning with this kernel.")
@@ -259,9 +255,8 @@ def _check_resolution(
     shifts = X - X[X[:, 0].argmin()]
     cosines = discretization.measure.features(shifts)[:, : len(discretization.weights)]
     exact = fourier.kernel()(shifts, np.zeros_like(X[:1]))[:, 0]
-    if (
-        error := np.abs(cosines @ discretization.weights - exact).max()
-    ) > _MOST_KERNEL_ERROR:
+    error = np.abs(cosines @ discretization.weights - exact).max()
+    if error > _MOST_KERNEL_ERROR:
         warn(
             f"{len(discretization.weights)} nodes are too few for the span of this "
             f"data: their kernel is off by {error:.2f}. Raise n_components.",

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, special
 
-from sklearn_rkbs._backend.arrays import TINY, Vector
+from sklearn_rkbs._backend.arrays import TINY, ULPS, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
@@ -30,7 +30,7 @@ _CORRECTIONS = 4
 # Newton's method ends at this relative decrement. The two limits are safeguards.
 _DECREMENT, _MOST_STEPS, _MOST_HALVINGS = 1e-12, 200, 40
 # A step must gain this share of what the model predicts, less rounding.
-_ARMIJO, _ROUNDING = 0.1, 1e-15
+_ARMIJO = 0.1
 
 
 class Lattice:
@@ -186,7 +186,7 @@ def dual_function(
             envelope = current.envelope + length * change
             trial = _Trial.of(lattice, functional, coef, envelope)
             gain = trial.bound / current.bound - 1
-            if gain >= _ARMIJO * length * decrement - _ROUNDING:
+            if gain >= _ARMIJO * length * decrement - ULPS:
                 break
         if lattice.p < 2:
             trust = _trust(lattice, current.envelope, change, envelope, trust)

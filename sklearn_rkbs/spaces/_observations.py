@@ -13,19 +13,15 @@ from sklearn_rkbs._losses import (
     REGRESSION_LOSSES,
     BoxLoss,
     Loss,
+    loss_class,
     make_loss,
 )
 from sklearn_rkbs._losses.composite import ModulusLoss, ShiftedLoss, StackedLoss
 from sklearn_rkbs._losses.custom import CallableLoss
+from sklearn_rkbs._losses.named import readers
 from sklearn_rkbs._solver import Penalty
 from sklearn_rkbs.functionals import Functionals, as_groups
 
-# The losses that read each parameter.
-_READERS = {
-    "epsilon": ("epsilon_insensitive", "huber"),
-    "quantile": ("quantile",),
-    "power": ("power",),
-}
 # The solver needs positive weights, so a row of weight 0 gets this share of the most.
 _NEGLIGIBLE = 1e-12
 
@@ -41,13 +37,8 @@ class GroupLoss:
         if not callable(self.loss):
             names = (*REGRESSION_LOSSES, *CLASSIFICATION_LOSSES, "exact")
             check_choice(self.loss, "loss", names)
-        limits: dict[str, dict[str, Any]] = {
-            "epsilon": {"above" if self.loss == "huber" else "at_least": 0},
-            "quantile": {"above": 0, "below": 1},
-            "power": {"at_least": 1},
-        }
         for name, value in self.parameters.items():
-            check_number(value, name, **limits[name])
+            check_number(value, name, **loss_class(self.loss).limits[name])
 
     def bind(
         self, targets: Array, weights: Vector, shift: Array, penalty: Penalty
@@ -190,13 +181,10 @@ def _group_losses(loss: Any, count: int, parameters: dict[str, Any]) -> list[Gro
     losses = _each(loss, count, "loss")
     given: list[dict[str, float]] = [{} for _ in losses]
     for name, value in parameters.items():
-        for each, entry, own in zip(
-            losses, _each(value, count, name), given, strict=True
-        ):
-            if entry is not None and each in _READERS[name]:
+        entries = _each(value, count, name)
+        for each, entry, own in zip(losses, entries, given, strict=True):
+            if entry is not None and each in readers(name):
                 own[name] = entry
         if value is not None and not any(name in own for own in given):
-            raise ValueError(
-                f"{name} has no effect without a loss in {_READERS[name]}."
-            )
+            raise ValueError(f"{name} has no effect without a loss in {readers(name)}.")
     return [GroupLoss(each, own) for each, own in zip(losses, given, strict=True)]

@@ -14,7 +14,7 @@ from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay
 from sklearn_rkbs._linalg.gram import KernelGram
-from sklearn_rkbs._solver.kernel_cache import HeldBlock, HeldColumns
+from sklearn_rkbs._solver.working_sets import HeldBlock, HeldColumns
 from sklearn_rkbs.measures import Nodes
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Sinc
 

@@ -19,6 +19,10 @@ _MOST_FEATURE_ENTRIES = 2**25
 _MOST_COLUMNWISE_ENTRIES = 2**24
 # The most iterations with one inverse, however dear the next is.
 _MOST_ITERATIONS = 2000
+# What Python's own work costs, in multiplications: for an iteration, and for a column.
+_ITERATION_OVERHEAD, _COLUMN_OVERHEAD = 2e6, 3e5
+# Woodbury's identity subtracts nearly equal terms, so it needs this relative ridge.
+_LEAST_RIDGE = 1e-13
 
 
 @dataclass(frozen=True)
@@ -90,10 +94,8 @@ class MatrixGram(Gram):
     def mean_diagonal(self) -> float:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], self.size)
         lifted = self.observations.lift(signs)
-        return (
-            max(float(np.vdot(lifted, self.element.hessian_product(lifted))), 0.0)
-            / self.size
-        )
+        trace = float(np.vdot(lifted, self.element.hessian_product(lifted)))
+        return max(trace, 0.0) / self.size
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         """Iterate with each inverse for as long as building the next would take."""
@@ -103,7 +105,7 @@ class MatrixGram(Gram):
         cost = entries * (min(self.size, element.width) + 300) if factorable else np.inf
 
         def budget(multiplications: float) -> int:
-            steps = multiplications / (3 * observations.work + 2e6)
+            steps = multiplications / (3 * observations.work + _ITERATION_OVERHEAD)
             return int(min(steps, _MOST_ITERATIONS))
 
         inverse, _ = next(super().inverses(ridge))
@@ -125,7 +127,7 @@ def columnwise_cost(entries: Entries) -> float:
         or count * width**2 > _MOST_COLUMNWISE_ENTRIES
     ):
         return np.inf
-    return float(width**2 * (entries.size + 10 * count * width) + 3e5 * count)
+    return width**2 * (entries.size + 10 * count * width) + _COLUMN_OVERHEAD * count
 
 
 class ColumnwiseInverse(GroupwiseInverse):
@@ -141,8 +143,7 @@ class ColumnwiseInverse(GroupwiseInverse):
         self._entries = replace(entries, left=features, right=None)
         right = entries.right
         gains = np.ones(count) if right is None else np.einsum("ij,ij->i", right, right)
-        # Woodbury's identity subtracts nearly equal terms, so it needs some ridge.
-        rounding = 1e-13 * gains.max() * np.vdot(features, features)
+        rounding = _LEAST_RIDGE * gains.max() * np.vdot(features, features)
         self._weights = 1 / np.maximum(ridge, rounding)
         order = np.argsort(entries.columns, kind="stable")
         ends = np.bincount(entries.columns, minlength=count).cumsum()

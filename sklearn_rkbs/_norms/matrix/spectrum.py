@@ -28,6 +28,14 @@ _SHARPENING = 3.0
 _MOST_SHARPENINGS = 14
 # Closer than this share of the largest, two values have no digits for a quotient.
 _DISTINCT = 1e-11
+# The softness stays while each move of the center leaves at most this of the defect.
+_PROGRESS = 0.25
+# In logarithms: how far rounding may put a root outside its bracket, and its last
+# digit.
+_BRACKET_SLACK, _ROOT_TOL = 1e-9, 1e-16
+# Newton's method converges quadratically: after such a step, the next would be
+# rounding.
+_NEWTON_TOL, _MOST_NEWTON_STEPS = 1e-9, 100
 
 
 def vector_norm(sizes: Vector, exponent: float) -> float:
@@ -101,8 +109,8 @@ def _maximiser(s: Vector, p: float, softness: float) -> Vector:
     def shares(log_norm: float) -> Vector:
         return _solve_shares(np.log(s) - log_norm, p, softness)
 
-    low, high = -np.log1p(softness) - 1e-9, np.log(hard_norm) + 1e-9
-    log_norm = brentq(lambda t: vector_norm(shares(t), p) - 1, low, high, xtol=1e-16)
+    ends = -np.log1p(softness) - _BRACKET_SLACK, np.log(hard_norm) + _BRACKET_SLACK
+    log_norm = brentq(lambda t: vector_norm(shares(t), p) - 1, *ends, xtol=_ROOT_TOL)
     return np.asarray(np.exp(log_norm) * shares(log_norm))
 
 
@@ -113,11 +121,11 @@ def _solve_shares(logs: Vector, p: float, softness: float) -> Vector:
     """
     shift = np.log(softness)
     x: Vector = np.minimum(logs - shift, logs / (p - 1))
-    for _ in range(100):
+    for _ in range(_MOST_NEWTON_STEPS):
         total = np.logaddexp(shift + x, (p - 1) * x)
         step = (total - logs) / (p - 1 + (2 - p) * np.exp(shift + x - total))
         x -= step
-        if np.abs(step).max() < 1e-9:
+        if np.abs(step).max() < _NEWTON_TOL:
             break
     return np.exp(x)
 
@@ -190,7 +198,7 @@ class SpectralElement(MatrixElement):
         pairing = float(np.vdot(self.lifted, self.matrix))
         defect = self.norm**2 + self.dual_norm**2 - 2 * pairing
         # A softer map is easier for Newton's method: keep it while it makes progress.
-        slow = defect > 0.25 * self.space.defect
+        slow = defect > _PROGRESS * self.space.defect
         guess = self.lifted + self.space.softness * (self.space.center - self.matrix)
         return replace(self.space.moved(self.matrix, int(slow), defect), guess=guess)
 
