@@ -12,7 +12,7 @@ from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import block_entries, spans
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.compiled import compiled
-from sklearn_rkbs._norms.matrix.observations import Observations
+from sklearn_rkbs._norms.matrix.space import Observations
 
 # The search for neighbours takes a pass over all rows for each anchor.
 _MOST_ANCHORS = 5000

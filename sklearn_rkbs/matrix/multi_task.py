@@ -13,8 +13,8 @@ from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.publish import Model, intercepts
 from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts, ratio
-from sklearn_rkbs._norms.matrix.observations import Entries
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
+from sklearn_rkbs._norms.matrix.space import Entries
 from sklearn_rkbs._outliers import moments, winsorized
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import (

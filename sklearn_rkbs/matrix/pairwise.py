@@ -15,9 +15,8 @@ from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.rows import check_weights
 from sklearn_rkbs._linalg.intercepts import Intercepts
-from sklearn_rkbs._norms.matrix.observations import Entries, paired_products
 from sklearn_rkbs._norms.matrix.schatten import schatten_space
-from sklearn_rkbs._norms.matrix.space import MatrixSpace
+from sklearn_rkbs._norms.matrix.space import Entries, MatrixSpace, paired_products
 from sklearn_rkbs._norms.matrix.two_sided import TwoSidedSpace
 from sklearn_rkbs.estimators._docs import documented
 from sklearn_rkbs.matrix._base import DEFAULT_P, SECTIONS, principal_parts, publish

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_rkbs._norms.matrix.observations import Entries
 from sklearn_rkbs._norms.matrix.schatten import SemidefiniteSpace, schatten_space
+from sklearn_rkbs._norms.matrix.space import Entries
 from sklearn_rkbs._norms.matrix.two_sided import TwoSidedSpace
 from sklearn_rkbs.matrix._triplets import Triplets
 

@@ -4,8 +4,12 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._norms.matrix.observations import Observations
-from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace, outer_rows
+from sklearn_rkbs._norms.matrix.space import (
+    MatrixElement,
+    MatrixSpace,
+    Observations,
+    outer_rows,
+)
 from sklearn_rkbs._norms.matrix.spectrum import SpectralElement, SpectralSpace
 
 
