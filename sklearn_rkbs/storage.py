@@ -17,6 +17,7 @@ _CLASSES = {
     "matrix.metric": ["BanachMetricLearner"],
     "matrix.multi_task": ["BanachMultiTaskRegressor"],
     "matrix.pairwise": ["BanachPairwiseRegressor"],
+    "measures.categorical": ["AdditiveCategorical", "Categorical"],
     "measures.discrete": ["Bands", "Inputs", "Nodes"],
     "measures.fourier": ["Matern"],
     "measures.kernels": [

@@ -232,3 +232,28 @@ def add_signed_sums(columns: Array, weights: Array, out: Array) -> None:
                 value, weight = column[j], row[j]
                 above = weight if value > pivot else 0.0
                 total[j] += above - (weight if value < pivot else 0.0)
+
+
+@compiled
+def add_matched_weights(A: Array, columns: Array, weights: Array, out: Array) -> None:
+    """Add ``weights[i, k]`` to ``out[i, j]`` wherever ``A[i, k] == columns[k, j]``."""
+    zero = out.dtype.type(0)
+    for i in range(A.shape[0]):
+        row = out[i]
+        for k in range(A.shape[1]):
+            code, weight, column = A[i, k], weights[i, k], columns[k]
+            for j in range(row.size):
+                row[j] += weight if column[j] == code else zero
+
+
+@functools.partial(compiled, reordered=True)
+def sum_matched_terms(columns: Array, terms: Array, out: Array) -> None:
+    """Write to ``out[i, k]`` the sum of ``terms[i, j]`` where column k matches."""
+    for i in range(terms.shape[0]):
+        row = terms[i]
+        for k in range(columns.shape[0]):
+            column, code, total = columns[k], columns[k, i], 0.0
+            for j in range(row.size):
+                term = row[j]
+                total += term if column[j] == code else 0.0
+            out[i, k] = total

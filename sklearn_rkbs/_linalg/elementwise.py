@@ -66,6 +66,25 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     return out
 
 
+def add_matches(block: Array, A: Array, B: Array, weights: Array) -> Array:
+    """Add ``weights[i, k]`` to ``block[i, j]`` wherever ``A[i, k] == B[j, k]``."""
+    if on_host(A):
+        block = plain(block)
+        compiled.add_matched_weights(plain(A), plain(B.T), plain(weights), block)
+        return block
+    for k in range(A.shape[1]):
+        matches = namespace(A).astype(A[:, k : k + 1] == B[:, k], A.dtype)
+        block += weights[:, k : k + 1] * matches
+    return block
+
+
+def matched_sums(A: Vector, terms: Vector) -> Vector:
+    """Return at (i, k) the sum of ``terms[i, j]`` where ``A[j, k] == A[i, k]``."""
+    out = np.empty(A.shape)
+    compiled.sum_matched_terms(plain(A.T), plain(terms), out)
+    return out
+
+
 def plain(array: Array) -> Array:
     """Return a C-ordered, writable array: any other kind would compile again."""
     return np.array(array, order="C", copy=None if array.flags.writeable else True)

@@ -15,7 +15,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
-from sklearn_rkbs.measures.learned import LearnedMeasure, _mixture, fit_evidence
+from sklearn_rkbs.measures.learned import (
+    LearnedMeasure,
+    _levels,
+    _mixture,
+    fit_evidence,
+)
 from sklearn_rkbs.measures.learned._evidence import precision
 from sklearn_rkbs.measures.learned._leave_one_out import error_gradient
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows
@@ -80,7 +85,11 @@ def test_error_gradient_matches_refits_without_each_row(rng):
 
 def test_parameter_gradients_are_those_of_the_finished_bands(rng, monkeypatch):
     X = np.c_[rng.lognormal(size=(30, 2)), rng.integers(3, size=30), np.ones(30)]
-    model = _mixture.Mixture(X, Targets.of(X[:, :1], rng.uniform(0.5, 2, 30)))
+    X = np.c_[X, rng.integers(4, size=(30, 2))]
+    X[:7, 1] = np.nan
+    monkeypatch.setattr(_levels, "_ROWS_OF_OWN_RADIUS", 1)
+    targets = Targets.of(X[:, :1], rng.uniform(0.5, 2, 30))
+    model = _mixture.Mixture(X, targets, np.arange(6) >= 4)
     for parameter in model.parameters:
         parameter.value += 0.2 * rng.normal(size=parameter.value.shape)
     outer = precision(RBF()(rng.normal(size=(30, 2))), np.ones(30))

@@ -16,7 +16,7 @@ from sklearn_rkbs._fit.sample import Sample
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._outliers import quantile, root_mean_square
 from sklearn_rkbs.measures.discrete import Bands
-from sklearn_rkbs.measures.learned import LearnedMeasure
+from sklearn_rkbs.measures.learned.measure import learn_bands
 
 # More rows than this would not reach the learner, which draws its own sample.
 _LEARNING_ROWS = 30_000
@@ -37,18 +37,21 @@ class Learned:
 
 
 def learn_measure(
-    rows: TrainingRows, loss: LossChoice, random_state: Any = 0
+    rows: TrainingRows,
+    loss: LossChoice,
+    random_state: Any = 0,
+    categorical: Vector | None = None,
 ) -> Learned:
     """Return the measure; for a robust loss, one that gross outliers did not shape."""
     labels = rows.y[:, 0] if loss.classifies else None
     chosen = choose_rows(len(rows.y), _LEARNING_ROWS, labels)
     part = Subsample.of(rows, chosen, loss.classifies).moved_to_host()
-    learned = _learn(part, random_state)
+    learned = _learn(part, categorical, random_state)
     if loss.classifies:  # The learned kernel has a variance of about 1.
         least = least_label_noise(rows.y[:, 0]) * part.unit
         return replace(learned, noise=max(learned.noise, least))
     if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:
-        return _learn(cleaned, random_state)
+        return _learn(cleaned, categorical, random_state)
     return learned
 
 
@@ -60,9 +63,9 @@ def least_label_noise(labels: Vector) -> float:
     )
 
 
-def _learn(part: Subsample, random_state: Any) -> Learned:
-    learned = LearnedMeasure(random_state).fit(part.X, part.y, part.weights)
-    return Learned(learned.bands_, learned.noise_ * part.unit)
+def _learn(part: Subsample, categorical: Vector | None, random_state: Any) -> Learned:
+    bands, noise = learn_bands(part.X, part.y, part.weights, categorical, random_state)
+    return Learned(bands, noise * part.unit)
 
 
 def _screen(part: Subsample, bands: Bands) -> Subsample | None:

@@ -37,7 +37,7 @@ def target_deviation(mode_share: Vector) -> Vector:
 class Segments:
     """Each column of X cut at its quantiles, and where each row falls.
 
-    Tables have shape (n_columns, n_segments).
+    Tables have shape (n_columns, n_segments). A gap lies at the mean of every curve.
     """
 
     def __init__(self, X: Vector, weights: Vector) -> None:
@@ -48,11 +48,17 @@ class Segments:
         self.mode_share = np.zeros(X.shape[1])
         for j, column in enumerate(X.T):
             self._cut(j, column)
-        self.cells, self.offsets = locate(X, self.starts)
+        self.known = ~np.isnan(X)
+        filled = np.where(self.known, X, self.starts[:, 0])
+        self.cells, self.offsets = locate(filled, self.starts)
+        shares = self.shares[:, None] * self.known
+        #: The gradient of each curve's mean in its slopes.
+        self.mean_gradient = self._pull_back(shares / shares.sum(axis=0), slice(None))
 
     def _cut(self, j: int, column: Vector) -> None:
-        values, inverse = np.unique(column, return_inverse=True)
-        masses = np.bincount(inverse, self.shares)
+        known = ~np.isnan(column)
+        values, inverse = np.unique(column[known], return_inverse=True)
+        masses = np.bincount(inverse, self.shares[known]) / self.shares[known].sum()
         below = np.cumsum(masses)
         knots = np.unique([0, *np.searchsorted(below, _QUANTILES), len(values) - 1])
         widths = np.diff(values[knots])
@@ -75,17 +81,24 @@ class Segments:
         return starts
 
     def levels(self, slopes: Vector) -> Vector:
-        """Return the value at each segment's start of curves that begin at 0."""
-        rises = slopes * self.widths
-        return np.cumsum(rises, axis=1) - rises
+        """Return the value at each segment's start of curves with a mean of 0."""
+        rises, means = slopes * self.widths, np.vecdot(slopes, self.mean_gradient)
+        return np.cumsum(rises, axis=1) - rises - means[:, None]
 
     def evaluate(self, slopes: Vector, rows: Indices | slice) -> Vector:
         """Return the curves with these slopes at the given rows."""
-        cells = self.cells[rows]
-        return self.levels(slopes).take(cells) + slopes.take(cells) * self.offsets[rows]
+        cells, offsets = self.cells[rows], self.offsets[rows]
+        values = self.levels(slopes).take(cells) + slopes.take(cells) * offsets
+        return values * self.known[rows]
 
     def slope_gradient(self, gradient: Vector, rows: Indices) -> Vector:
         """Turn a gradient in the result of ``evaluate`` into one in the slopes."""
+        gradient = gradient * self.known[rows]
+        shifts = gradient.sum(axis=0)[:, None] * self.mean_gradient
+        return self._pull_back(gradient, rows) - shifts
+
+    def _pull_back(self, gradient: Vector, rows: Indices | slice) -> Vector:
+        """Do the same for curves that begin at 0."""
         cells = self.cells[rows].ravel()
         within, partial = (
             np.bincount(cells, part.ravel(), self.widths.size).reshape(-1, _SEGMENTS)
@@ -97,8 +110,8 @@ class Segments:
     def standardised(self, slopes: Vector) -> Vector:
         """Scale each column's slopes to give it its ``target_deviation``."""
         slopes = slopes / self.widths.sum(axis=1, keepdims=True)
-        values = self.evaluate(slopes, slice(None))
-        deviations = np.sqrt(self.shares @ (values - self.shares @ values) ** 2)
+        squares = self.shares @ self.evaluate(slopes, slice(None)) ** 2
+        deviations = np.sqrt(squares / (self.shares @ self.known))
         return slopes * (target_deviation(self.mode_share) / deviations)[:, None]
 
 
@@ -118,7 +131,6 @@ class Line:
         """Return the centred values at the rows, and what takes their gradient."""
         slopes = self.slopes()
         values = self.segments.evaluate(slopes, rows)
-        values -= values.mean(axis=0)
         return values, lambda gradient: self._backward(gradient, rows, slopes)
 
     def tables(self, trends: Vector | bool = False) -> tuple[Vector, Vector]:
@@ -127,7 +139,6 @@ class Line:
         Beyond the data a curve levels off, except at the ends that ``trends`` marks.
         """
         segments, slopes = self.segments, self.slopes()
-        means = segments.shares @ segments.evaluate(slopes, slice(None))
         starts = segments.outer_starts()
         used = np.isfinite(starts)
         cells, offsets = locate(np.where(used, starts, 0).T, segments.starts)
@@ -136,7 +147,7 @@ class Line:
         columns, last = np.arange(len(slopes)), used.sum(axis=1) - 1
         ends = np.column_stack([slopes[:, 0], outer[columns, last - 1]]) * trends
         outer[:, 0], outer[columns, last] = ends.T
-        return (levels - means).T * used, outer * used
+        return levels.T * used, outer * used
 
     def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
         """A line has nothing to learn."""

@@ -48,8 +48,8 @@ class Targets:
 
 
 def varying(X: Vector) -> Indices:
-    """Return the columns that differ by more than rounding."""
-    low, high = X.min(axis=0), X.max(axis=0)
+    """Return the columns that differ by more than rounding, gaps aside."""
+    low, high = np.fmin.reduce(X), np.fmax.reduce(X)
     return np.flatnonzero(high - low > ROUNDING * np.maximum(high, -low))
 
 

@@ -16,17 +16,17 @@ _PROBES = 12
 
 
 def supported_trends(
-    bands: Bands, X: Vector, targets: Targets, gram: Vector, noise: float
+    bands: Bands, width: int, X: Vector, targets: Targets, gram: Vector, noise: float
 ) -> Vector:
-    """Return whether each warped input's trend goes on downward and upward, (d, 2).
+    """Return whether each number's trend goes on downward and upward, (width, 2).
 
-    The last band is linear, and ``gram`` is the sum of all at X. A trend goes on if its
-    slope is significant under that Gaussian process, and the fit is at least half as
-    steep at that end as overall. Any class can support it; of several targets all
-    must, or one of them would follow a slope that is mere noise.
+    The last band is linear in the warp's first ``width`` inputs, and ``gram`` is the
+    sum of all at X. A trend goes on if its slope is significant under that Gaussian
+    process, and the fit is at least half as steep at that end as overall. Any class can
+    support it; of several targets all must, or one of them would follow mere noise.
     """
     embedded, masses = bands.embed(X), bands.masses()
-    linear = masses[-1] ** 0.5 * embedded[-1][1]
+    linear = masses[-1] ** 0.5 * embedded[-1][1][:, :width]
     dual, slopes, errors = _posterior(gram, noise, linear, targets)
     significant = np.abs(slopes) > _STANDARD_ERRORS * errors
     agreed = np.any if targets.classes else np.all

@@ -7,20 +7,20 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
-from sklearn_rkbs._backend.threads import block_threads, spans
+from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._columns import read_training
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
-from sklearn_rkbs.measures.kernels import Gaussian, Linear
-from sklearn_rkbs.measures.learned._curves import target_deviation
-from sklearn_rkbs.measures.learned._evidence import ROUNDING, fit_evidence
+from sklearn_rkbs.measures.kernels import Gaussian
+from sklearn_rkbs.measures.learned._evidence import fit_evidence
+from sklearn_rkbs.measures.learned._levels import gap_columns
 from sklearn_rkbs.measures.learned._mixture import Mixture
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows, varying
 from sklearn_rkbs.measures.learned._trends import supported_trends
+from sklearn_rkbs.measures.learned._wide import wide_bands
 from sklearn_rkbs.measures.learned.warp import Clip
 
 #: Input with more columns than this is wide: too wide for a curve and a scale each.
@@ -29,8 +29,6 @@ MAX_WARPED_COLUMNS = 1000
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 30_000, 4_000_000
 # The marginal likelihood takes all its rows at once.
 _EVIDENCE_ROWS = 1500
-# The moments of wide input are summed over blocks of 32 MiB, to spare a copy of it.
-_BLOCK_ENTRIES = 2**22
 
 
 class LearnedMeasure(BaseEstimator):
@@ -101,10 +99,9 @@ class LearnedMeasure(BaseEstimator):
             )
         for name, value in schema.attributes().items():
             setattr(self, name, value)
-        rng = generator(self.random_state)
-        learn = _wide if inputs.shape[1] > MAX_WARPED_COLUMNS else _narrow
-        self.bands_, noise = learn(inputs, targets, weights, rng)
-        self.noise_ = noise * float(weights[weights > 0].mean())
+        self.bands_, self.noise_ = learn_bands(
+            inputs, targets, weights, None, self.random_state
+        )
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -114,18 +111,35 @@ class LearnedMeasure(BaseEstimator):
         return tags
 
 
+def learn_bands(
+    X: Array, y: Vector, weights: Vector, categorical: Vector | None, random_state: Any
+) -> tuple[Bands, float]:
+    """Return the bands of checked input, and the ridge strength that suits them.
+
+    NaN in dense X is a gap. The columns that ``categorical`` marks hold codes from 0,
+    and the bands take -1 there for a new level. y has shape (n_samples, n_targets).
+    """
+    if categorical is None:
+        categorical = np.zeros(X.shape[1], bool)
+    learn = _wide if X.shape[1] > MAX_WARPED_COLUMNS else _narrow
+    bands, noise = learn(X, y, weights, categorical, generator(random_state))
+    return bands, noise * float(weights[weights > 0].mean())
+
+
 def _narrow(
-    X: Array, y: Vector, weights: Vector, rng: np.random.Generator
+    X: Array, y: Vector, weights: Vector, categorical: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
     limit = min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // X.shape[1])
     rows = draw_rows(y, weights, limit, rng)
     X = dense(X[rows]).astype(np.float64, copy=False)
-    if len(columns := varying(X)) == 0:
-        return Bands([Gaussian(0.0)], np.ones(1)), 1.0
+    columns = np.union1d(varying(X), gap_columns(X))
     # No change of units alters this order, so none alters the batches.
     order = np.lexsort([weights[rows], *y[rows].T, *X.T[columns[::-1]]])
     X, targets = X[order], Targets.of(y[rows[order]], weights[rows[order]])
-    mixture = Mixture(X, targets)
+    mixture = Mixture(X, targets, categorical)
+    if mixture.relevance.value.size == 0:  # No column tells the rows apart.
+        zeros = np.zeros(X.shape[1])
+        return Bands([Gaussian(0.0)], np.ones(1), Clip(zeros, zeros)), 1.0
     if targets.values.size == 0:
         return mixture.finished()
     with block_threads():
@@ -139,48 +153,19 @@ def _narrow(
     _, noise = fit_evidence(
         [gram], targets.values, targets.weights, noise=noise, steps=2
     )
-    trends = supported_trends(bands, X[rows], targets, gram, noise)
+    trends = supported_trends(
+        bands, len(mixture.numbers), X[rows], targets, gram, noise
+    )
     return mixture.finished(trends)[0], noise
 
 
 def _wide(
-    X: Array, y: Vector, weights: Vector, rng: np.random.Generator
+    X: Array, y: Vector, weights: Vector, categorical: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
-    bands = _wide_bands(X, weights)
+    bands = wide_bands(X, weights, categorical)
     rows = draw_rows(y, weights, _EVIDENCE_ROWS, rng)
     X, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
+    X = X if sparse.issparse(X) else bands.warp.transform(X)
     grams = [kernel(X, X) for kernel in bands.kernels]
     masses, noise = fit_evidence(grams, targets.values, targets.weights)
     return Bands(bands.kernels, masses, bands.warp), noise
-
-
-def _wide_bands(X: Array, weights: Vector) -> Bands:
-    """Return a linear and two Gaussian bands on scaled columns. X stays sparse."""
-    # Every row counts here, since a subsample would miss the rare columns.
-    means, variances, filled = _moments(X, weights / weights.sum())
-    varies = variances > (ROUNDING * means) ** 2
-    deviations = target_deviation(1 - filled) * varies
-    scales = deviations / np.sqrt(np.where(varies, variances, 1))
-    scales /= np.sqrt(2 * np.sum(deviations**2)) or 1
-    center = None if sparse.issparse(X) else means
-    kernels = [
-        Linear(np.sqrt(2) * scales, center),
-        Gaussian(scales, center),
-        Gaussian(np.sqrt(3) * scales, center),
-    ]
-    low, high = (np.ravel(dense(end)) for end in (X.min(axis=0), X.max(axis=0)))
-    # One input among so many matters little, until it is far beyond its range.
-    return Bands(kernels, np.full(3, 1 / 3), Clip(2.0 * low - high, 2.0 * high - low))
-
-
-def _moments(X: Array, shares: Vector) -> tuple[Vector, Vector, Vector]:
-    """Return each column's mean, variance and share of nonzero entries."""
-    if sparse.issparse(X):
-        means, variances = mean_variance_axis(X, axis=0, weights=shares)
-        return means, variances, shares @ (X != 0)
-    blocks = spans(len(X), _BLOCK_ENTRIES // X.shape[1])
-    first = X[np.argmax(shares)]  # Taken out so that a constant column comes out exact.
-    means = first + sum(shares[rows] @ (X[rows] - first) for rows in blocks)
-    variances = sum(shares[rows] @ (X[rows] - means) ** 2 for rows in blocks)
-    filled = sum(shares[rows] @ (X[rows] != 0) for rows in blocks)
-    return means, np.asarray(variances), np.asarray(filled)

@@ -38,11 +38,13 @@ class Warp(BaseEstimator, InputMap):
     n_features : int
         The number of columns that X must have.
     columns : ndarray of shape (n_columns,)
-        The inputs that are read.
+        The inputs that are read. One may be read more than once.
     starts : ndarray of shape (n_columns, n_segments)
         Where each segment begins. Unused segments begin at infinity.
     levels, slopes : ndarray of shape (n_curves, n_columns, n_segments)
         Each curve's value at the start of each segment, and its slope there.
+    gaps : ndarray of shape (n_curves, n_columns), default=None
+        Each curve's value at NaN; 0 by default, which is the mean of a learned curve.
 
     Examples
     --------
@@ -53,14 +55,23 @@ class Warp(BaseEstimator, InputMap):
     array([-2.,  2.,  4.])
     """
 
+    gaps: Any = None  # Models that were stored earlier have none.
+
     def __init__(
-        self, n_features: int, columns: Any, starts: Any, levels: Any, slopes: Any
+        self,
+        n_features: int,
+        columns: Any,
+        starts: Any,
+        levels: Any,
+        slopes: Any,
+        gaps: Any = None,
     ) -> None:
         self.n_features = n_features
         self.columns = columns
         self.starts = starts
         self.levels = levels
         self.slopes = slopes
+        self.gaps = gaps
 
     def transform(self, X: Array) -> Array:
         """Return the curves side by side, shape (n_samples, n_curves * n_columns)."""
@@ -74,7 +85,12 @@ class Warp(BaseEstimator, InputMap):
                 for a, b in zip(self.levels, self.slopes, strict=True)
             )
         ]
-        return namespace(X).concat(curves, axis=1)
+        xp = namespace(X)
+        if xp.any(missing := xp.isnan(X)):
+            gaps = np.zeros(len(curves)) if self.gaps is None else self.gaps
+            pairs = zip(gaps, curves, strict=True)
+            curves = [xp.where(missing, like(gap, X), curve) for gap, curve in pairs]
+        return xp.concat(curves, axis=1)
 
     def push_forward(self, X: Vector, U: Vector) -> Vector:
         return (self.curve_slopes(X) * U[:, None, self.columns]).reshape(len(X), -1)
@@ -88,14 +104,14 @@ class Warp(BaseEstimator, InputMap):
         table = np.reshape(self.slopes, (len(self.slopes), -1))
         starts, sides = np.array(self.starts), (X, np.nextafter(X, np.inf))
         left, right = (table[:, locate(side, starts)[0]] for side in sides)
-        return (left + right).transpose(1, 0, 2) / 2
+        return ((left + right) * ~np.isnan(X)).transpose(1, 0, 2) / 2
 
     def along_curves(self, gradient: Vector, moves: Vector) -> Vector:
         """Return each output's change as each input moves its curves by ``moves``."""
         size, n_outputs, _ = gradient.shape
         by_curve = gradient.reshape(size, n_outputs, *moves.shape[1:])
         out = np.zeros((size, n_outputs, self.n_features))
-        out[:, :, self.columns] = (by_curve * moves[:, None]).sum(axis=2)
+        np.add.at(out.T, self.columns, (by_curve * moves[:, None]).sum(axis=2).T)
         return out
 
 
@@ -105,6 +121,8 @@ class Clip(BaseEstimator, InputMap):
     Parameters
     ----------
     low, high : ndarray of shape (n_features,)
+    gaps : ndarray of shape (n_features,), default=None
+        What NaN in dense input counts as; by default the middle of the bounds.
 
     Examples
     --------
@@ -114,15 +132,20 @@ class Clip(BaseEstimator, InputMap):
     array([[0.5, 1. ]])
     """
 
-    def __init__(self, low: Vector, high: Vector) -> None:
+    gaps: Any = None  # Models that were stored earlier have none.
+
+    def __init__(self, low: Vector, high: Vector, gaps: Any = None) -> None:
         self.low = low
         self.high = high
+        self.gaps = gaps
 
     def transform(self, X: Array) -> Array:
         """Return the clipped inputs."""
         _check_width(X, len(self.low))
         if not sparse.issparse(X):
             xp = namespace(X)
+            gaps = (self.low + self.high) / 2 if self.gaps is None else self.gaps
+            X = xp.where(xp.isnan(X), like(gaps, X), X)
             return xp.minimum(xp.maximum(X, like(self.low, X)), like(self.high, X))
         X, zeros = sparse.csr_array(X, copy=True), np.clip(0, self.low, self.high)
         X.data = np.clip(X.data, self.low[X.indices], self.high[X.indices])
