@@ -14,7 +14,6 @@ from sklearn_rkbs._backend.arrays import Array, is_dask, on_host, to_host
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.error_bars.bars import ErrorBars
-from sklearn_rkbs._fit.error_bars.beyond import Beyond
 from sklearn_rkbs._fit.error_bars.process import Regression
 from sklearn_rkbs._fit.inputs import (
     beside,
@@ -35,6 +34,54 @@ _KNOWN: WeakKeyDictionary[Expansion, ErrorBars] = WeakKeyDictionary()
 
 class ErrorBarsMixin:
     """Error bars, which cost nothing until they are first asked for."""
+
+    def predict_quantiles(self: Any, X: ArrayLike, quantiles: ArrayLike) -> Array:
+        """Predict quantiles of a new observation. They never cross.
+
+        They follow the size and the skew of held-out errors. To find those, the first
+        call after ``fit`` repeats the fit on at most 10 folds.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        quantiles : array-like of shape (n_quantiles,)
+            The levels, strictly between 0 and 1, in any order.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples, n_quantiles)
+            With several targets, of shape (n_samples, n_targets, n_quantiles).
+        """
+        levels = np.atleast_1d(np.asarray(quantiles, dtype=object))
+        if levels.ndim != 1 or not len(levels):
+            raise ValueError(f"quantiles must be a list of levels, got {quantiles!r}.")
+        for level in levels:
+            check_number(level, "Each of quantiles", above=0, below=1)
+        bars, X = self._error_bars(X, "predict_quantiles")
+        return self._by_target(bars.quantiles(X, levels.astype(float)))
+
+    def predict_interval(self: Any, X: ArrayLike, coverage: float = 0.9) -> Array:
+        """Predict an interval for a new observation, with equal tails on either side.
+
+        Its ends are those of :meth:`predict_quantiles`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        coverage : float, default=0.9
+            The share of new rows that it is to hold, strictly between 0 and 1.
+
+        Returns
+        -------
+        interval : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
+            The lower and the upper end.
+        """
+        check_number(coverage, "coverage", above=0, below=1)
+        bars, X = self._error_bars(X, "predict_interval")
+        levels = 0.5 + np.array([-0.5, 0.5]) * float(coverage)
+        return self._by_target(bars.quantiles(X, levels))
 
     def sample_y(
         self: Any, X: ArrayLike, n_samples: int = 1, random_state: Any = 0
@@ -69,8 +116,12 @@ class ErrorBarsMixin:
         if return_std and return_cov:  # The error that GaussianProcessRegressor raises.
             raise RuntimeError("Ask for return_std or return_cov, not both.")
         bars, X = self._error_bars(X, "return_std" if return_std else "return_cov")
-        spread = bars.deviation(X) if return_std else bars.covariance(X)
-        mean, spread = map(self._shape_outputs, (bars.mean(X), spread))
+        if return_std:
+            found = bars.prediction(X)
+            outputs = found.mean, found.scale()
+        else:
+            outputs = bars.mean(X), bars.covariance(X)
+        mean, spread = map(self._shape_outputs, outputs)
         return beside(mean, self._offsets), beside(spread, self._offsets)
 
     def _by_target(self: Any, values: Array) -> Array:
@@ -102,13 +153,14 @@ class ErrorBarsMixin:
     def _new_error_bars(self: Any) -> ErrorBars:
         settings, table = self._fitted_settings(), self._training_table()
         rows, fits = merge(table, settings).rows, [Fit(**each) for each in self._fits]
-        offsets, beyond = to_host(self._offsets), None
+        function, offsets = self.function_, to_host(self._offsets)
+        model = Regression(
+            rows, table.schema, settings, self.measure_, function, offsets, fits
+        )
         # Wide sparse input does not level off until a whole range past its own.
         if settings.measure.takes_raw_input and not sparse.issparse(rows.X):
-            importances = to_host(self.feature_importances_)
-            beyond = Beyond.of(rows, importances, ~table.schema.categorical)
-        model = Regression(rows, settings, self.measure_, self.function_, offsets, fits)
-        return ErrorBars(model, beyond)
+            return ErrorBars(model, to_host(self.feature_importances_))
+        return ErrorBars(model, None)
 
     def _fitted_settings(self: Any) -> Settings:
         """Return the parameters, with what a search or the data chose for them."""

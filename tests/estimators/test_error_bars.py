@@ -28,7 +28,7 @@ from sklearn_rkbs import (
     BanachRegressor,
     BanachRegressorCV,
 )
-from sklearn_rkbs._fit.error_bars import process
+from sklearn_rkbs._fit.error_bars import held_out, process
 from sklearn_rkbs.estimators import _error_bars
 from sklearn_rkbs.measures import Bands
 
@@ -160,7 +160,90 @@ def test_a_sample_stands_for_many_rows(monkeypatch):
 
 
 def spread(model, X):
-    return model.predict(X, return_std=True)[1]
+    """Return the standard deviation and the width of the interval."""
+    lower, upper = model.predict_interval(X).T
+    return np.column_stack([model.predict(X, return_std=True)[1], upper - lower])
+
+
+def inside(model, X, y, coverage=0.9):
+    lower, upper = np.moveaxis(model.predict_interval(X, coverage), -1, 0)
+    return np.mean((lower <= y) & (y <= upper), axis=0)
+
+
+@pytest.mark.parametrize("model", MODELS[2:], ids=repr)
+def test_intervals_cover_new_rows_and_quantiles_never_cross(model):
+    (X, y), (new, truth) = table(250), table(2000, 1)
+    model = clone(model).fit(X, np.column_stack([y, -100 * y]))
+    found = inside(model, new, np.column_stack([truth, -100 * truth]))
+    assert_allclose(found, 0.905, atol=0.045)
+    levels = np.r_[1e-9, np.linspace(0.001, 0.999, 30), 1 - 1e-9]
+    quantiles = model.predict_quantiles(10 * new[:50], levels)
+    assert quantiles.shape == (50, 2, 32)
+    assert (np.diff(quantiles) > 0).all()
+    again = model.predict_quantiles(10 * new[:5], levels[[9, 2]])
+    assert_allclose(again, quantiles[:5, :, [9, 2]])
+
+
+def test_a_learned_measure_does_not_flatter_itself():
+    # Among so many inputs it finds some that happen to predict the training rows.
+    rng = np.random.default_rng(0)
+    X, found = rng.normal(size=(2000, 30)), []
+    y = X[:, 0] + rng.normal(size=2000)
+    for rows in np.arange(200).reshape(4, -1):
+        model = BanachKernelRidge().fit(X[rows], y[rows])
+        found.append(inside(model, X[200:], y[200:]))
+    assert 0.87 < np.mean(found) < 0.96
+
+
+def test_quantiles_follow_the_size_and_the_skew_of_the_noise():
+    rng, levels = np.random.default_rng(0), np.array([0.1, 0.5, 0.9])
+    X, new = rng.uniform(size=(1200, 2)), np.array([[0.5, 0.15], [0.5, 0.85]])
+    y = 3 * X[:, 0] + (0.1 + X[:, 1]) * (rng.exponential(size=1200) - 1)
+    found = BanachKernelRidge(kernel="rbf").fit(X, y).predict_quantiles(new, levels)
+    errors = (found - 1.5) / (0.1 + new[:, 1:])
+    assert_allclose(errors, [-np.log1p(-levels) - 1] * 2, 0.25, 0.15)
+
+
+def test_intervals_cover_without_noise():
+    X = np.random.default_rng(0).uniform(size=(1060, 2))
+    y = np.sin(4 * X[:, 0]) * X[:, 1]
+    assert 0.85 < inside(BanachKernelRidge().fit(X[:60], y[:60]), X[60:], y[60:]) < 0.99
+
+
+def test_weights_say_which_rows_are_to_be_covered():
+    (X, y), (new, truth) = table(600), table(2000, 1)
+    y[::2] += np.random.default_rng(2).normal(size=300)
+    model = BanachKernelRidge(kernel="rbf").fit(X, y, np.tile([1e-3, 1.1], 300))
+    assert_allclose(inside(model, new, truth), 0.905, atol=0.045)
+
+
+def test_many_rows_take_few_folds_and_keep_their_landmarks(monkeypatch):
+    assert [len(held_out.folds(n)) for n in (4, 99, 1500, 10**6)] == [4, 10, 5, 1]
+    assert len(held_out.folds(10**6)[0]) < 3100
+    monkeypatch.setattr(held_out, "_ENOUGH_ERRORS", 400)
+    monkeypatch.setattr(process, "_MOST_ROWS", 300)
+    model = BanachKernelRidge(kernel=RBF(1.0), n_components=30).fit(*table(3000))
+    assert_allclose(inside(model, *table(2000, 1)), 0.905, atol=0.035)
+
+
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
+@pytest.mark.parametrize("kernel", ["auto", "linear"])
+def test_targets_and_inputs_that_hardly_vary(cls, kernel):
+    X, y = table(6)
+    model = cls(kernel=kernel)
+    assert_allclose(model.fit(X, np.full(6, 7.0)).predict_interval(X), 7)
+    for inputs, targets in [(X, np.eye(6)[0]), (0 * X, y), (X[:3], y[:3])]:
+        found = spread(model.fit(inputs, targets), X) / np.ptp(targets)
+        assert (found > 0).all()
+        assert (found < 100).all()
+
+
+def test_a_given_generator_is_left_alone():
+    (X, y), rng = table(30), np.random.RandomState(0)
+    model = BanachKernelRidge(kernel="rbf", p=1.5, random_state=rng).fit(X, y)
+    twin = pickle.loads(pickle.dumps(model))
+    twin.random_state.rand()
+    assert_array_equal(spread(model, X), spread(twin, X))
 
 
 @pytest.mark.parametrize("n_components", ["auto", 40])
@@ -195,9 +278,10 @@ def test_wide_sparse_input_equals_dense(cls, kernel):
 def test_a_raw_frame():
     X, y = table(60)
     frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "up", "down")})
+    frame.loc[::9, "a"] = np.nan
     frame["when"] = pd.date_range("2020-01-01", periods=60)
     found = spread(BanachKernelRidge().fit(frame, y), frame)
-    assert_allclose(found / found.mean(), 1, atol=0.9)
+    assert_allclose(found / found.mean(axis=0), 1, atol=0.9)
 
 
 def test_asking_leaves_the_model_as_it_was_and_a_refit_forgets():
@@ -221,8 +305,16 @@ def test_what_cannot_be_served_is_named():
     X, y = table(20)
     with pytest.raises(NotFittedError):
         BanachKernelRidge().predict(X, return_std=True)
+    model = BanachKernelRidge(kernel="rbf").fit(X[:2], y[:2])
     with pytest.raises(RuntimeError, match="not both"):
-        BanachKernelRidge(kernel="rbf").fit(X, y).predict(X, True, True)
+        model.predict(X, True, True)
+    with pytest.raises(ValueError, match="at least 3 distinct"):
+        model.predict_interval(X)
+    for bad in (0, 90, np.nan, "0.5", [], [[0.5]]):
+        with pytest.raises(ValueError, match="quantiles must"):
+            model.predict_quantiles(X, bad)
+        with pytest.raises(ValueError, match="coverage must"):
+            model.predict_interval(X, bad)
     with pytest.raises(ValueError, match=r"return_std needs .*precomputed"):
         BanachKernelRidge(kernel="precomputed").fit(X @ X.T, y).predict(X @ X.T, True)
     stored = Path(__file__).parents[1] / "stored/version_1/models.pickle"

@@ -7,55 +7,98 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense
+from sklearn_rkbs._backend.arrays import Array, Vector, dense, take
+from sklearn_rkbs._fit.automatic.repeats import split_repeats
 from sklearn_rkbs._fit.error_bars.beyond import Beyond
+from sklearn_rkbs._fit.error_bars.distribution import Distribution, Prediction
+from sklearn_rkbs._fit.error_bars.held_out import folds, refits
 from sklearn_rkbs._fit.error_bars.process import Process, Regression, processes
 from sklearn_rkbs._fit.evaluate import evaluate
 from sklearn_rkbs._outliers import root_mean_square
 
+# A fold needs two rows to show a spread, beside the one that it leaves out.
+_FEWEST_ROWS = 3
+# A fold that leaves out the one odd target finds no noise. It gets this share of ours.
+_LEAST_DEVIATION = 0.5
+
 
 class ErrorBars:
-    """Computes each part once, at its first use. The last axis is that of the targets.
+    """Computes each part once, at its first use.
 
     It does not keep the fitted function alive, so that can be its key in a weak cache.
+    ``importances`` are those of the inputs, if the kernel levels off past their range.
     """
 
-    def __init__(self, model: Regression, beyond: Beyond | None) -> None:
+    def __init__(self, model: Regression, importances: Vector | None) -> None:
         self._model = replace(model, function=copy.copy(model.function))
-        self._beyond, self._lock = beyond, threading.Lock()
+        self._importances, self._lock = importances, threading.RLock()
         self._known_processes: list[Process] = []
-        y, weights = model.rows.y, model.rows.weights
-        self._spreads = root_mean_square(y - weights @ y / weights.sum(), weights)
+        self._known_distributions: list[Distribution] = []
+        rows, self._beyond = model.rows, None
+        if importances is not None:
+            self._beyond = Beyond.of(rows, importances, ~model.schema.categorical)
+        center = np.average(rows.y, axis=0, weights=rows.weights)
+        self._spreads = root_mean_square(rows.y - center, rows.weights)
 
     def mean(self, X: Array) -> Vector:
-        """Return the predictions."""
+        """Return shape (n_rows, n_targets)."""
         return evaluate(self._model.function, self._model.offsets, X)
 
-    def deviation(self, X: Array) -> Vector:
-        """Return the standard deviation of a new observation at each row."""
-        X = self._like_training(X)
-        variances = [each.variance(X) + each.noise for each in self._processes()]
-        return np.hypot(np.sqrt(variances).T, self._far_deviation(X))
+    def prediction(self, X: Array) -> Prediction:
+        """Return the mean and the deviation of a new observation, in that shape."""
+        mean, X = self.mean(X), self._like_training(X)
+        near = np.sqrt([each.variance(X) + each.noise for each in self._processes()]).T
+        far = np.linalg.norm(self._far_terms(X), axis=1)
+        return Prediction(mean, near, np.outer(far, self._spreads))
 
     def covariance(self, X: Array) -> Vector:
-        """Return the covariance of new observations at each pair of rows."""
+        """Return that of new observations, shape (n_rows, n_rows, n_targets)."""
         X = self._like_training(X)
-        out = np.stack([each.covariance(X) for each in self._processes()], axis=2)
-        if self._beyond is not None:
-            terms = self._beyond.terms(X)
-            out += (terms @ terms.T)[:, :, None] * self._spreads**2
-        return out
+        near = np.stack([each.covariance(X) for each in self._processes()], axis=2)
+        terms = self._far_terms(X)
+        return near + (terms @ terms.T)[:, :, None] * self._spreads**2
 
-    def _far_deviation(self, X: Array) -> Vector:
-        if self._beyond is None:
-            return np.zeros((X.shape[0], len(self._spreads)))
-        return np.outer(np.linalg.norm(self._beyond.terms(X), axis=1), self._spreads)
+    def quantiles(self, X: Array, levels: Vector) -> Vector:
+        """Return shape (n_rows, n_targets, n_levels)."""
+        with self._lock:
+            if not self._known_distributions:
+                self._known_distributions = self._distributions()
+        new, X = self.prediction(X), self._like_training(X)
+        each = enumerate(self._known_distributions)
+        return np.stack(
+            [d.quantiles(X, new.column(k), levels) for k, d in each], axis=1
+        )
 
     def _processes(self) -> list[Process]:
         with self._lock:
             if not self._known_processes:
                 self._known_processes = processes(self._model)
         return self._known_processes
+
+    def _distributions(self) -> list[Distribution]:
+        model = self._model
+        rows = split_repeats(model.rows, model.rows.weights)
+        if len(rows.y) < _FEWEST_ROWS:
+            raise ValueError(
+                f"Quantiles and intervals need at least {_FEWEST_ROWS} distinct "
+                f"training rows, but the fit had {len(rows.y)}."
+            )
+        held = folds(len(rows.y))
+        parts = [
+            ErrorBars(refit, self._importances).prediction(take(rows.X, fold))
+            for refit, fold in zip(refits(model, rows, held), held, strict=True)
+        ]
+        mean, near, far = map(np.concatenate, zip(*parts, strict=True))
+        least = _LEAST_DEVIATION * np.sqrt([each.noise for each in self._processes()])
+        found, at = Prediction(mean, np.maximum(near, least), far), np.concatenate(held)
+        X, y, weights = take(rows.X, at), rows.y[at], rows.weights[at]
+        return [
+            Distribution.fit(kernel, X, y[:, k], weights, found.column(k))
+            for k, kernel in enumerate(model.kernels)
+        ]
+
+    def _far_terms(self, X: Array) -> Vector:
+        return self._beyond.terms(X) if self._beyond else np.zeros((X.shape[0], 0))
 
     def _like_training(self, X: Array) -> Array:
         return sparse.csr_array(X) if sparse.issparse(self._model.rows.X) else dense(X)

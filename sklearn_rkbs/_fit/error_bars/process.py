@@ -6,6 +6,7 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Vector, take
 from sklearn_rkbs._backend.threads import spans
+from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.subsample import choose_rows
 from sklearn_rkbs._fit.error_bars.posterior import FittedKernel, Posterior, posterior
 from sklearn_rkbs._fit.evaluate import evaluate
@@ -31,11 +32,19 @@ class Regression:
     """A fitted regression, with the rows that it was fitted to."""
 
     rows: TrainingRows
+    schema: Schema
     settings: Settings
     measure: DiscreteMeasure
     function: Expansion
     offsets: Vector
     fits: list[Fit]
+
+    @property
+    def kernels(self) -> list[FittedKernel]:
+        """The kernel of each target's function."""
+        function = self.function
+        center = function.center if isinstance(function, FeatureExpansion) else None
+        return [FittedKernel(self.measure, fit.eta, center) for fit in self.fits]
 
 
 @dataclass(frozen=True)
@@ -62,15 +71,13 @@ class Process:
 
 def processes(model: Regression) -> list[Process]:
     """Return the process of each target. Of many rows, a sample stands for all."""
-    rows, function, settings = model.rows, model.function, model.settings
-    center = function.center if isinstance(function, FeatureExpansion) else None
-    kernels = [FittedKernel(model.measure, fit.eta, center) for fit in model.fits]
+    rows, settings, kernels = model.rows, model.settings, model.kernels
     entries = min(_MOST_ROWS**2, _MOST_ENTRIES // len(kernels))
     width = max(*(kernel.width for kernel in kernels), 1)
     chosen = choose_rows(len(rows.y), int(max(entries**0.5, entries / width)))
     X, y, total = take(rows.X, chosen), rows.y[chosen], rows.weights.sum()
     weights = rows.weights[chosen] * (total / rows.weights[chosen].sum())
-    residuals = y - evaluate(function, model.offsets, X)
+    residuals = y - evaluate(model.function, model.offsets, X)
     unit = _unit_weight(rows.weights)
     freedom = max(total - unit * settings.fit_intercept, unit)
 
