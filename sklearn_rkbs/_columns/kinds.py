@@ -170,6 +170,11 @@ def kind_of(column: Column) -> Numbers:
     )
 
 
+def is_written_number(text: str) -> bool:
+    """Tell whether the text spells a number, in any common way."""
+    return bool(_NUMBER.fullmatch(text.strip()))
+
+
 def _folded(text: str) -> str:
     return text.strip().casefold()
 

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, check_X_y
 from sklearn.utils.validation import validate_data
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._columns.kinds import KINDS, Numbers, kind_of
+from sklearn_rkbs._columns.kinds import KINDS, Numbers, is_written_number, kind_of
 from sklearn_rkbs._columns.tables import Column, columns_of, is_numeric, is_opaque
 
 _NO_Y = "no_validation"
@@ -125,8 +125,10 @@ class Schema:
         return values if column.rows is None else values[column.rows]
 
     def _change_of_kind(self, column: Column, fitted: Numbers) -> str:
-        example = column.values[~column.gaps][0]
-        example = repr(example) if isinstance(example, str) else example
+        values = column.values[~column.gaps]
+        example = values[0]
+        if isinstance(example, str):  # One word turns a column of numbers into text.
+            example = repr(min(values, key=is_written_number))
         found = f"Column {column.label!r} of X holds {kind_of(column).name}"
         if self.kinds is None:
             return (
@@ -217,6 +219,11 @@ def _table(X: Any, names: Vector | None, needed: bool) -> list[Column]:
 
 def _parsed(column: Column) -> Vector:
     """Return text as the numbers that it spells, as scikit-learn's kernels read it."""
+    if column.nested:
+        raise TypeError(
+            f"Column {column.label!r} of X holds such things as lists or dicts, but "
+            "each argument must be a string or a number."
+        )
     try:
         return column.values.astype(np.float64)
     except ValueError as error:

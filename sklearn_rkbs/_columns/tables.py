@@ -31,6 +31,8 @@ class Column(NamedTuple):
     zoned: bool = False
     #: Whether its type, or the user, says that the values are categories.
     declared: bool = False
+    #: Whether the text stands for such things as lists or dicts.
+    nested: bool = False
 
     @property
     def gaps(self) -> Vector:
@@ -117,7 +119,8 @@ def _typed(label: Any, values: Vector) -> Column:
     try:
         places = {value: k for k, value in enumerate(dict.fromkeys(cells))}
     except TypeError:  # Such as lists, which count as their text.
-        return _typed(label, np.array([as_text(value) for value in cells], object))
+        texts = np.array([as_text(value) for value in cells], object)
+        return _typed(label, texts)._replace(nested=True)
     rows = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     distinct = [None if _is_gap(value) else value for value in places]
     types = set(map(type, distinct)) - {type(None)}
@@ -125,8 +128,8 @@ def _typed(label: Any, values: Vector) -> Column:
         return _times(label, distinct)._replace(rows=rows)
     if all(issubclass(cls, _NUMBERS) for cls in types):
         return Column(label, np.array(distinct, np.float64), rows)
-    texts = [value if value is None else as_text(value) for value in distinct]
-    return Column(label, np.array(texts, object), rows)
+    levels = [value if value is None else as_text(value) for value in distinct]
+    return Column(label, np.array(levels, object), rows)
 
 
 def _is_gap(value: Any) -> bool:

@@ -56,10 +56,11 @@ def choose(data: Data, settings: Settings) -> Plan:
     settings = choose_loss(data, settings)
     choice, loss, targets = settings.measure, settings.loss, data.targets
     rows = data.rows.pooled() if loss.squared else data.rows
-    observations = split_repeats(data.rows, targets.sample_weights(data.rows))
+    schema = data.table.schema
+    observations = split_repeats(data.rows, targets.sample_weights(data.rows), schema)
     learned = None
     if choice.name == "auto":
-        learned = learn_measure(observations, loss, choice.random_state)
+        learned = learn_measure(observations, loss, schema, choice.random_state)
         choice = replace(choice, kernel=learned.bands)
     measure = choice.discretize(rows.X, targets.sample_weights(rows), settings.p)
     if settings.precomputed:

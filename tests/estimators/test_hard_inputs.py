@@ -31,6 +31,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
+from sklearn.utils import get_tags
 
 import sklearn_rkbs
 from sklearn_rkbs import (
@@ -399,12 +400,15 @@ def test_every_combination(loss, space):
 
 @each_model(one_of_each())
 @pytest.mark.parametrize(
-    ("bad", "cause"), [(np.nan, "NaN"), (np.inf, "infinity"), ("high", "string")]
+    ("bad", "cause"), [(np.nan, "NaN"), (np.inf, "infinity"), ("high", "'high'")]
 )
 def test_entries_that_are_not_numbers(model, bad, cause):
     X, y = data_for(model)
     spoiled = X.astype(object if isinstance(bad, str) else float)
     spoiled[3, 1] = bad
+    if cause == "NaN" and get_tags(model).input_tags.allow_nan:
+        assert np.isfinite(outputs(model.fit(spoiled, y), spoiled)).all()
+        return
     with pytest.raises(ValueError, match=cause):
         model.fit(spoiled, y)
     with pytest.raises(ValueError, match=cause):

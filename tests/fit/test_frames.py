@@ -186,6 +186,16 @@ def test_a_few_levels_with_digits_are_categories(levels):
     assert BanachSVC().fit(frame, y).score(frame, y) == 1
 
 
+@pytest.mark.parametrize("n_levels", [3, 100])
+@pytest.mark.parametrize("columns", [["city"], ["city", "region"]])
+def test_a_target_that_a_level_settles(n_levels, columns):
+    rng = np.random.default_rng(0)
+    codes = np.append(np.arange(n_levels), rng.integers(n_levels, size=10 * n_levels))
+    frame = pd.DataFrame({"city": codes, "region": codes // 7}).map("c{}".format)
+    y = rng.normal(size=n_levels)[codes]
+    assert BanachKernelRidge().fit(frame[columns], y).score(frame[columns], y) > 0.99
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

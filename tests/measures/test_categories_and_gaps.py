@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sklearn_rkbs._backend.arrays import to_host
+from sklearn_rkbs._columns import Schema
 from sklearn_rkbs.measures._chain_rule import pull_back, push_forward
 from sklearn_rkbs.measures._derivatives import add_gradient, kernel_derivative
 from sklearn_rkbs.measures.categorical import AdditiveCategorical, Categorical
@@ -22,8 +23,8 @@ def gram(bands, X, Y):
 
 
 def learn(X, y, coded=()):
-    categorical = np.isin(np.arange(X.shape[1]), coded)
-    return learn_bands(X, y[:, None], np.ones(len(y)), categorical, 0)
+    schema = Schema(X.shape[1], levels={k: np.unique(X[:, k]) for k in coded}, raw=True)
+    return learn_bands(X, y[:, None], np.ones(len(y)), schema, 0)
 
 
 def ridge(X, y, coded=()):

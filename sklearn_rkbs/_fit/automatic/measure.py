@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector, take
+from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.leave_one_out import (
     RidgePath,
     hilbert_gram,
@@ -37,21 +38,18 @@ class Learned:
 
 
 def learn_measure(
-    rows: TrainingRows,
-    loss: LossChoice,
-    random_state: Any = 0,
-    categorical: Vector | None = None,
+    rows: TrainingRows, loss: LossChoice, schema: Schema, random_state: Any
 ) -> Learned:
     """Return the measure; for a robust loss, one that gross outliers did not shape."""
     labels = rows.y[:, 0] if loss.classifies else None
     chosen = choose_rows(len(rows.y), _LEARNING_ROWS, labels)
     part = Subsample.of(rows, chosen, loss.classifies).moved_to_host()
-    learned = _learn(part, categorical, random_state)
+    learned = _learn(part, schema, random_state)
     if loss.classifies:  # The learned kernel has a variance of about 1.
         least = least_label_noise(rows.y[:, 0]) * part.unit
         return replace(learned, noise=max(learned.noise, least))
     if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:
-        return _learn(cleaned, categorical, random_state)
+        return _learn(cleaned, schema, random_state)
     return learned
 
 
@@ -63,8 +61,8 @@ def least_label_noise(labels: Vector) -> float:
     )
 
 
-def _learn(part: Subsample, categorical: Vector | None, random_state: Any) -> Learned:
-    bands, noise = learn_bands(part.X, part.y, part.weights, categorical, random_state)
+def _learn(part: Subsample, schema: Schema, random_state: Any) -> Learned:
+    bands, noise = learn_bands(part.X, part.y, part.weights, schema, random_state)
     return Learned(bands, noise * part.unit)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector, dense, take, to_host
 from sklearn_rkbs._backend.streams import select_rows
+from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.rows import TrainingRows
 
 # Copies agree. Repeats are observations once this share of them meet another target.
@@ -27,11 +28,14 @@ _MOST_ADDED = 30_000
 _ROUNDING = 1e-6
 
 
-def split_repeats(rows: TrainingRows, weights: Vector) -> TrainingRows:
+def split_repeats(rows: TrainingRows, weights: Vector, schema: Schema) -> TrainingRows:
     """Return a row for each observation. ``weights`` are free of class weights."""
-    if np.ptp(weights) <= _ROUNDING * weights.min():
+    if _is_lookup_table(weights, schema):
+        counts = weights.copy()
+    elif np.ptp(weights) <= _ROUNDING * weights.min():
         return rows
-    counts = _counts(rows, weights)
+    else:
+        counts = _counts(rows, weights)
     counts *= min(1, _MOST_ADDED / max(counts.sum() - len(counts), 1))
     counts = np.maximum(np.rint(counts + _ROUNDING), 1).astype(np.intp)
     if counts.max() == 1:
@@ -44,6 +48,18 @@ def split_repeats(rows: TrainingRows, weights: Vector) -> TrainingRows:
         weights=(rows.weights / counts)[index],
         inputs=rows.inputs[index],
     )
+
+
+def _is_lookup_table(weights: Vector, schema: Schema) -> bool:
+    """Tell whether a category's level settles the whole row, and levels come again.
+
+    Merged, such rows would pass for a column of keys, which says nothing of the target.
+    """
+    sizes = [len(levels) for levels in schema.levels.values()]
+    if len(sizes) < schema.width or len(weights) > max(sizes) + 1:  # One for a gap.
+        return False
+    repeated = schema.width == 1 or np.median(weights) > _LEAST_REPEATS - _ROUNDING
+    return bool(repeated) and _whole(weights)
 
 
 def _counts(rows: TrainingRows, weights: Vector) -> Vector:

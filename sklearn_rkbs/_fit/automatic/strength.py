@@ -18,6 +18,7 @@ from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
+from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.held_out import (
     Fold,
     covering_strength,
@@ -278,7 +279,7 @@ def _single_target(rows: TrainingRows, column: int) -> tuple[TrainingRows, Indic
     if rows.y.shape[1] == 1 or rows.inputs[-1] == origins[-1]:
         return replace(rows, y=y), origins
     merged = TrainingRows.merge(rows.inputs[:, None].astype(float), y, rows.weights)
-    merged = split_repeats(merged, merged.weights)
+    merged = split_repeats(merged, merged.weights, Schema(1))
     return replace(merged, X=rows.X), np.searchsorted(rows.inputs, merged.inputs)
 
 

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._checks import generator
-from sklearn_rkbs._columns import read_training
+from sklearn_rkbs._columns import Schema, read_training
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
@@ -42,6 +42,8 @@ class LearnedMeasure(BaseEstimator):
     ----------
     random_state : int, RandomState instance or None, default=0
         Draws the subsample and the batches.
+    categorical_features : array-like or "from_dtype", default="from_dtype"
+        As in :class:`~sklearn_rkbs.BanachKernelRidge`.
 
     Attributes
     ----------
@@ -62,8 +64,13 @@ class LearnedMeasure(BaseEstimator):
     ['Laplacian', 'MaternKernel', 'Gaussian', 'Linear']
     """
 
-    def __init__(self, random_state: Any = 0) -> None:
+    categorical_features: Any = "from_dtype"  # For one that was stored without it.
+
+    def __init__(
+        self, random_state: Any = 0, categorical_features: Any = "from_dtype"
+    ) -> None:
         self.random_state = random_state
+        self.categorical_features = categorical_features
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -73,7 +80,7 @@ class LearnedMeasure(BaseEstimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            The inputs, in any units.
+            The inputs, in any units, with any categories and gaps.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Numbers, or classes as one-hot rows. Two values count as two classes.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -84,7 +91,14 @@ class LearnedMeasure(BaseEstimator):
         self : LearnedMeasure
         """
         (inputs, targets), schema = read_training(
-            self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True
+            self,
+            X,
+            y,
+            raw=True,
+            declared=self.categorical_features,
+            accept_sparse="csr",
+            multi_output=True,
+            y_numeric=True,
         )
         targets = np.asarray(targets, dtype=np.float64).reshape(len(targets), -1)
         weights = np.ones(len(targets))
@@ -100,29 +114,29 @@ class LearnedMeasure(BaseEstimator):
         for name, value in schema.attributes().items():
             setattr(self, name, value)
         self.bands_, self.noise_ = learn_bands(
-            inputs, targets, weights, None, self.random_state
+            inputs, targets, weights, schema, self.random_state
         )
         return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        inputs = tags.input_tags
+        inputs.sparse = inputs.allow_nan = inputs.categorical = inputs.string = True
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
 
 def learn_bands(
-    X: Array, y: Vector, weights: Vector, categorical: Vector | None, random_state: Any
+    X: Array, y: Vector, weights: Vector, schema: Schema, random_state: Any
 ) -> tuple[Bands, float]:
     """Return the bands of checked input, and the ridge strength that suits them.
 
-    NaN in dense X is a gap. The columns that ``categorical`` marks hold codes from 0,
+    NaN in dense X is a gap. Categorical columns hold codes from 0,
     and the bands take -1 there for a new level. y has shape (n_samples, n_targets).
     """
-    if categorical is None:
-        categorical = np.zeros(X.shape[1], bool)
     learn = _wide if X.shape[1] > MAX_WARPED_COLUMNS else _narrow
-    bands, noise = learn(X, y, weights, categorical, generator(random_state))
+    bands, noise = learn(X, y, weights, schema.categorical, generator(random_state))
+    bands.warp.set_params(encoding=schema.encoding)
     return bands, noise * float(weights[weights > 0].mean())
 
 

@@ -45,6 +45,9 @@ class Warp(BaseEstimator, InputMap):
         Each curve's value at the start of each segment, and its slope there.
     gaps : ndarray of shape (n_curves, n_columns), default=None
         Each curve's value at NaN; 0 by default, which is the mean of a learned curve.
+    encoding : dict, default=None
+        The kinds and levels of the columns that it was learned from. An estimator
+        reads X by them, so that each level keeps its code.
 
     Examples
     --------
@@ -55,7 +58,9 @@ class Warp(BaseEstimator, InputMap):
     array([-2.,  2.,  4.])
     """
 
-    gaps: Any = None  # Models that were stored earlier have none.
+    # Models that were stored earlier have neither.
+    gaps: Any = None
+    encoding: Any = None
 
     def __init__(
         self,
@@ -65,6 +70,7 @@ class Warp(BaseEstimator, InputMap):
         levels: Any,
         slopes: Any,
         gaps: Any = None,
+        encoding: Any = None,
     ) -> None:
         self.n_features = n_features
         self.columns = columns
@@ -72,6 +78,7 @@ class Warp(BaseEstimator, InputMap):
         self.levels = levels
         self.slopes = slopes
         self.gaps = gaps
+        self.encoding = encoding
 
     def transform(self, X: Array) -> Array:
         """Return the curves side by side, shape (n_samples, n_curves * n_columns)."""
@@ -123,6 +130,8 @@ class Clip(BaseEstimator, InputMap):
     low, high : ndarray of shape (n_features,)
     gaps : ndarray of shape (n_features,), default=None
         What NaN in dense input counts as; by default the middle of the bounds.
+    encoding : dict, default=None
+        As in :class:`Warp`.
 
     Examples
     --------
@@ -132,12 +141,17 @@ class Clip(BaseEstimator, InputMap):
     array([[0.5, 1. ]])
     """
 
-    gaps: Any = None  # Models that were stored earlier have none.
+    # Models that were stored earlier have neither.
+    gaps: Any = None
+    encoding: Any = None
 
-    def __init__(self, low: Vector, high: Vector, gaps: Any = None) -> None:
+    def __init__(
+        self, low: Vector, high: Vector, gaps: Any = None, encoding: Any = None
+    ) -> None:
         self.low = low
         self.high = high
         self.gaps = gaps
+        self.encoding = encoding
 
     def transform(self, X: Array) -> Array:
         """Return the clipped inputs."""
