@@ -111,6 +111,6 @@ def merge(table: Table, settings: Settings) -> Data:
         targets, y, weights = Classes.encode(table.y, weights, settings.class_weight)
     else:
         targets, y = Quantities(), table.y.reshape(len(weights), -1)
-    settings.measure.check_size(len(y))
     inputs = row_numbers(X) if settings.precomputed else streamed(canonical(X))
+    settings.measure.check_size(inputs)
     return Data(table, targets, y, weights, TrainingRows.merge(inputs, y, weights))

@@ -22,8 +22,10 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.factors import lower_factor
 from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram, KernelGram
+from sklearn_rkbs._linalg.nufft import TransformedFeatures
 from sklearn_rkbs._linalg.pairwise import Pairwise
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._norms.nodes import NodeGram, NodeTerms
 from sklearn_rkbs._norms.weighting import HessianTerms
 from sklearn_rkbs.exceptions import IndefiniteKernelError
 
@@ -265,7 +267,10 @@ class FeatureComponents(Components):
             )
         if single and features.size * features.width > _SINGLE_FEATURES:
             features = features.halved
-        return FeatureGram(features, _GroupMetric(groups, lifted, eta, terms), columns)
+        metric = _GroupMetric(groups, lifted, eta, terms)
+        if isinstance(features, TransformedFeatures):
+            return NodeGram(features, metric, columns, NodeTerms(lifted, eta, terms))
+        return FeatureGram(features, metric, columns)
 
     def restrict(self, rows: Indices | None) -> Components:
         if rows is None:

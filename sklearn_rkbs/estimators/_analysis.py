@@ -286,7 +286,7 @@ def _finer_sample(plan: Plan, count: int) -> Sample:
     choice, measure, rows = plan.settings.measure, plan.sample.measure, plan.rows
     seed = choice.random_state + 1 if isinstance(choice.random_state, int) else 1
     choice = replace(choice, n_components=count, random_state=seed)
-    choice.check_size(len(rows.y))
+    choice.check_size(rows.X)
     if isinstance(measure, Landmarks):
         bands = Bands(measure.kernels, measure.weights, measure.warp)
         finer = choice.reduce(bands, rows.X, rows.weights)

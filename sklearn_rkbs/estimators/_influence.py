@@ -14,11 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, to_host
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._fit.error_bars.posterior import FittedKernel
 from sklearn_rkbs._fit.inputs import host_rows, validate_inputs
 from sklearn_rkbs._fit.rows import canonical
 from sklearn_rkbs._fit.tasks import pairs_of_classes
 from sklearn_rkbs.estimators._base import KernelMachine
-from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.discrete import Bands, Nodes
 
 # The terms are taken in blocks of so many inputs by so many training rows.
 _INPUTS, _ROWS = 512, 2048
@@ -130,6 +131,17 @@ def _kernel(model: Any, positions: Indices) -> Callable[[Array], _Blocks]:
     if isinstance(measure, Bands):
         return of_bands
     center = getattr(model.function_, "center", None)
+
+    def of_nodes(X: Array) -> _Blocks:
+        for span, (k, shares) in product(blocks, enumerate(eta)):
+            yield (
+                span,
+                k,
+                FittedKernel(measure, shares, center)(dense(X), dense(rows[span])),
+            )
+
+    if isinstance(measure, Nodes):
+        return of_nodes
     features, weights = measure.matrix(rows, center), eta[:, measure.groups()]
 
     def of_features(X: Array) -> _Blocks:

@@ -22,6 +22,7 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.streams import RowFunction, Stream, is_remote, sum_rows
 from sklearn_rkbs._backend.threads import OneAtATime, block_entries
 from sklearn_rkbs._checks import check_number, warn
+from sklearn_rkbs._linalg.nufft import can_transform
 from sklearn_rkbs._linalg.rows import MANY_ROWS
 from sklearn_rkbs.measures.discrete import (
     Bands,
@@ -30,7 +31,13 @@ from sklearn_rkbs.measures.discrete import (
     Inputs,
     Nodes,
 )
-from sklearn_rkbs.measures.fourier import Cauchy, FourierMeasure, Normal, Uniform
+from sklearn_rkbs.measures.fourier import (
+    NODES_PER_ROW,
+    Cauchy,
+    FourierMeasure,
+    Normal,
+    Uniform,
+)
 from sklearn_rkbs.measures.kernels import (
     BoundKernel,
     ChiSquared,
@@ -50,6 +57,9 @@ _FEWEST_ROWS = 256
 _ROUNDING = 1e-15
 # The median over this many rows gives the spacing well enough for a default.
 _PROBES = 64
+# Rows come in pairs if the second-nearest is this many times as far as the nearest. At
+# random times it is 2.4 times as far.
+_PAIRED = 3
 
 #: What ``n_components`` counts; None where it has no effect.
 _Counted: TypeAlias = Literal["nodes", "landmarks"] | None
@@ -168,7 +178,7 @@ class MeasureChoice:
             if count == "auto" and p == 2:
                 return Bands([fourier.kernel(center_of(X, weights))])
             if count == "auto":
-                count = fourier.node_count(_spans(X), X.shape[0])
+                count = fourier.node_count(_spans(X), X.shape[0], can_transform(X))
             return fourier.nodes(count, X.shape[1], self.random_state)
         if self.n_components != "auto" and self._counted is None:
             warn(
@@ -191,20 +201,27 @@ class MeasureChoice:
             count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _FEWER_LANDMARKS
         return choose_landmarks(measure, X, weights, count, self.random_state)
 
-    def check_size(self, n_samples: int) -> None:
+    def check_size(self, X: Array) -> None:
         """Refuse more nodes or landmarks than memory can be counted on to hold."""
+        n_samples = X.shape[0]
+        # Non-uniform FFTs on a line need no matrix.
+        unstored = (
+            4 * NODES_PER_ROW * n_samples * (X.shape[1] == 1 and can_transform(X))
+        )
         if isinstance(self.kernel, Nodes):
             # Given nodes are not refused for the rows that are streamed past them.
             rows = n_samples if n_samples <= MANY_ROWS else 0
-            if (count := len(self.kernel.masses())) > _most_features(rows) // 2:
+            most = max(_most_features(rows) // 2, unstored)
+            if (count := len(self.kernel.masses())) > most:
                 raise ValueError(
                     f"{count} nodes on {n_samples} rows would not fit in memory. Give "
-                    f"at most {_most_features(rows) // 2}."
+                    f"at most {most}."
                 )
         if self.n_components == "auto" or self._counted is None:
             return
         nodes = self._counted == "nodes"
         count, most = int(self.n_components), _most_features(n_samples) // (1 + nodes)
+        most = max(most, nodes * unstored)
         if not nodes and self.name != "auto":  # A row is a landmark once for each band.
             bands = len(self.kernel.masses()) if isinstance(self.kernel, Bands) else 1
             count = min(count, n_samples * bands)
@@ -326,7 +343,11 @@ def _spans(X: Array) -> Vector:
 
 
 def _spacing(X: Array) -> float:
-    """Return the typical distance to the second-nearest row: a regular grid's step."""
+    """Return the step of a regular grid that resolves what these rows do.
+
+    It is the typical distance to the second-nearest row. On a line it is that to the
+    nearest, as irregular samples tell apart frequencies well above their mean rate.
+    """
     if not isinstance(X, Stream):
         X = _distinct(X if on_host(X) else to_host(X))
     probes = take(X, slice(None, None, -(-X.shape[0] // _PROBES)))
@@ -336,8 +357,9 @@ def _spacing(X: Array) -> float:
     if X.shape[0] < 2:
         return 1.0
     rank = min(2, X.shape[0] - 1)
-    distances = np.partition(_distances(probes, X), rank, axis=1)
-    return float(np.median(distances[:, rank])) or 1.0
+    distances = np.partition(_distances(probes, X), [1, rank], axis=1)
+    nearest, second = np.median(distances[:, [1, rank]], axis=0).tolist()
+    return (max(nearest, second / _PAIRED) if X.shape[1] == 1 else second) or 1.0
 
 
 def _distinct(X: Array) -> Array:

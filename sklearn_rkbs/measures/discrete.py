@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, like, take
 from sklearn_rkbs._checks import check_matrix
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines
+from sklearn_rkbs._linalg.nufft import with_transform
 from sklearn_rkbs._linalg.rows import FourierFeatures, RowMatrix
 from sklearn_rkbs.measures._chain_rule import as_input_map
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
@@ -102,7 +103,8 @@ class Nodes(FeatureMeasure):
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
         frequencies = np.asarray(self.frequencies, dtype=np.float64)
-        return FourierFeatures.of(X, partial(_phases, center), frequencies)
+        features = FourierFeatures.of(X, partial(_phases, center), frequencies)
+        return with_transform(features, center)
 
     def groups(self) -> Indices:
         return np.tile(np.arange(len(self.frequencies)), 2)

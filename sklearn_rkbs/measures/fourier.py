@@ -24,6 +24,8 @@ _MOST_ENTRIES = 2**28
 # dimensions a quadrature converges slowly, so it needs many to each radian.
 _FEWEST_NODES, _MOST_ON_A_LINE = 256, 8192
 _NODES_PER_RADIAN, _FEWEST_IN_SPACE, _MOST_IN_SPACE = 128, 1024, 4096
+#: Where products are non-uniform FFTs, a long record may have so many nodes a row.
+NODES_PER_ROW = 8
 # Beyond this, independent draws are nearly orthogonal and Sobol points no better.
 _SOBOL_DIMENSIONS = 1024
 # Points keep this far from 0 and 1, where quantile functions are infinite.
@@ -55,12 +57,16 @@ class FourierMeasure(BaseEstimator, ABC):
         frequencies, weights = self._standard_nodes(count, n_features, random_state)
         return Nodes(frequencies * self.bandwidths(n_features), weights / weights.sum())
 
-    def node_count(self, spans: Vector, n_rows: int) -> int:
-        """Return enough nodes for this many rows, which range over these spans."""
+    def node_count(self, spans: Vector, n_rows: int, transforms: bool = False) -> int:
+        """Return enough nodes for this many rows, which range over these spans.
+
+        ``transforms`` tells whether non-uniform FFTs can read the rows.
+        """
         radians = float(self.bandwidths(len(spans)) @ spans)
         if len(spans) == 1:  # Several nodes to each cycle that the data can resolve.
             wanted = max(2 * self._support_width * radians, _FEWEST_NODES)
-            most = _MOST_ON_A_LINE
+            long = min(math.ceil(wanted / 2), NODES_PER_ROW * n_rows) * transforms
+            most = max(_MOST_ON_A_LINE, long)
         else:
             wanted = max(_NODES_PER_RADIAN * radians, _FEWEST_IN_SPACE)
             most = _MOST_IN_SPACE if n_rows <= _FEW_ROWS else _MOST_IN_SPACE // 2

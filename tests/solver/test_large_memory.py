@@ -81,7 +81,7 @@ def test_too_many_components_are_refused(kernel):
     model = BanachKernelRidge(kernel=kernel, n_components=100_000)
     size = 149.0 if kernel == "rbf" else 74.5  # A node has two features.
     with pytest.raises(ValueError, match=rf"{size} GiB.*Lower n_components"):
-        model.fit(np.zeros((100_000, 1)), np.zeros(100_000))
+        model.fit(np.zeros((100_000, 2)), np.zeros(100_000))
 
 
 def test_a_large_precomputed_matrix_of_integers_is_read_as_float64(monkeypatch):

@@ -13,8 +13,9 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Array, Vector, dense, take
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._linalg.factors import Cholesky
+from sklearn_rkbs._linalg.nufft import CosineSum
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
-from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
+from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure, Nodes
 from sklearn_rkbs.measures.kernels import Kernel, Linear
 from sklearn_rkbs.measures.landmarks import Landmarks
 
@@ -63,12 +64,16 @@ class FittedKernel:
                 out[span] += weight * kernel.block(part, part).diagonal()
         return out
 
-    def _embedded(self, X: Array) -> list[tuple[float, Kernel, Array]]:
+    def _embedded(self, X: Array) -> list[tuple[float, Kernel | CosineSum, Array]]:
         measure, used = self.measure, np.flatnonzero(self.eta)
         if not len(used):
             return [(1.0, Linear(), np.zeros((X.shape[0], 1)))]
         if isinstance(measure, Landmarks):  # Their span has no variance far from them.
             measure = Bands(measure.kernels, None, measure.warp)
+        if isinstance(measure, Nodes) and (
+            cosines := CosineSum.instead_of(measure.frequencies, self.eta, X)
+        ):
+            return [(1.0, cosines, X)]
         if not isinstance(measure, Bands):
             return [(1.0, Linear(), self.features(X))]
         bands = zip(self.eta[used], measure.embed(X, used), strict=True)
