@@ -12,7 +12,7 @@ from sklearn_rkbs._fit.error_bars.posterior import FittedKernel
 
 # The shape of the errors is taken at these ranks of the prediction, from a Gaussian
 # window whose width holds so many rows. Every other row keeps a small weight.
-_NODES, _WINDOW_ROWS, _OUTSIDE = np.linspace(0, 1, 41), 120, 0.02
+_NODES, _WINDOW_ROWS, _OUTSIDE = np.linspace(0, 1, 41), 70, 0.02
 # Each tail gets this share of the weight, over the root of the number of errors. It
 # adds half a standard error to a coverage of 90%, so few tables fall well short.
 _MARGIN = 0.08
