@@ -47,6 +47,16 @@ def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {tuple(choices)}, got {value!r}.")
 
 
+def check_levels(values: Any, name: str) -> Any:
+    """Return one or more probabilities, strictly between 0 and 1, as a vector."""
+    levels = np.atleast_1d(np.asarray(values, dtype=object))
+    if levels.ndim != 1 or not len(levels):
+        raise ValueError(f"{name} must be a list of numbers, got {values!r}.")
+    for level in levels:
+        check_number(level, f"Each of {name}", above=0, below=1)
+    return levels.astype(np.float64)
+
+
 def check_matrix(value: Any, name: str, accept_sparse: str | bool = False) -> Any:
     """Return a parameter that is a matrix of finite numbers, in float64."""
     try:

@@ -13,9 +13,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics.pairwise import linear_kernel
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_rkbs import BanachKernelRidge, BanachKernelRidgeCV, BanachSVC
-from sklearn_rkbs.inspection import SearchDisplay, SpectrumDisplay
+from sklearn_rkbs.inspection import CoverageDisplay, SearchDisplay, SpectrumDisplay
 from sklearn_rkbs.measures import Bands
 from sklearn_rkbs.regularizers import Power
 
@@ -143,3 +144,33 @@ def test_matplotlib_is_needed_only_to_plot():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True)
     assert b"Plots need matplotlib" in result.stderr
+
+
+@pytest.mark.parametrize("y", [Y, np.column_stack([Y, Y**2])])
+def test_coverage_is_the_weighted_share_inside_each_interval(y):
+    pipeline = make_pipeline(StandardScaler(), BanachKernelRidge(kernel="linear"))
+    pipeline.fit(X[:20], y[:20])
+    weights, levels, expected = np.arange(40.0), [0.8, 0.3], []
+    for level in levels:
+        ends = pipeline[1].predict_interval(pipeline[0].transform(X), level)
+        inside = (ends[..., 0] <= y) & (y <= ends[..., 1])
+        expected.append(np.mean(weights @ inside / weights.sum()))
+    display = CoverageDisplay.from_estimator(
+        pipeline, X, y, levels=levels, sample_weight=weights
+    )
+    assert_allclose(display.line_.get_xydata().T, [levels[::-1], expected[::-1]])
+
+
+def test_coverage_curves_share_their_axes():
+    intervals = [[[0, 1], [0, 2]]] * 4
+    display = CoverageDisplay.from_predictions(
+        [0, 1, 2, 3], intervals, levels=[0.5, 0.9], name="first"
+    )
+    assert_allclose(display.coverage, [0.5, 0.75])
+    display.plot(display.ax_, name=BAD_MATH).figure_.canvas.draw()
+    texts = [text.get_text() for text in display.ax_.get_legend().get_texts()]
+    assert texts == ["Perfectly calibrated", "first", BAD_MATH]
+    with pytest.raises(ValueError, match=r"need intervals of shape \(4, 1, 2\)"):
+        CoverageDisplay.from_predictions([0, 1, 2, 3], intervals, levels=[0.5])
+    with pytest.raises(TypeError, match="BanachSVC has no predict_quantiles"):
+        CoverageDisplay.from_estimator(BanachSVC(), X, Y)

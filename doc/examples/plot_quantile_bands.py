@@ -1,30 +1,30 @@
 """
-Prediction bands from quantile regression
-=========================================
+Prediction bands from one fit
+=============================
 
 Engel's survey of 235 Belgian households (from Koenker and Bassett, 1982) shows that
-spending on food rises with income, and varies more as it does. A fit for each quantile
-gives a band that widens with the data, and assumes no distribution for the noise.
+spending on food rises with income, and varies more as it does. ``predict_quantiles``
+gives bands that widen with the noise, and assumes no distribution for it.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import train_test_split
 from statsmodels.datasets import engel
 
 from sklearn_rkbs import BanachRegressor
+from sklearn_rkbs.inspection import CoverageDisplay
 
 households = engel.load_pandas().data
 X, y = households[["income"]].to_numpy(), households["foodexp"].to_numpy()
-levels = [0.1, 0.25, 0.5, 0.75, 0.9]
-models = [BanachRegressor(loss="quantile", quantile=level) for level in levels]
+X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=0.4, random_state=0)
+model = BanachRegressor().fit(X_train, y_train)
 
 # %%
-# The levels are fitted separately, so their curves may cross. Sorting them at each
-# income mends that. One household, with an income near 5,000, is off the plot.
+# The curves never cross. One household, with an income near 5,000, is off the plot.
 
 incomes = np.linspace(X.min(), 2900, 200)[:, None]
-curves = np.sort([model.fit(X, y).predict(incomes) for model in models], axis=0)
+curves = model.predict_quantiles(incomes, [0.1, 0.25, 0.5, 0.75, 0.9]).T
 
 _, ax = plt.subplots(figsize=(7, 4), layout="constrained")
 ax.fill_between(incomes[:, 0], *curves[[0, 4]], color="C0", alpha=0.2, label="80% band")
@@ -36,10 +36,8 @@ ax.legend(frameon=False)
 plt.show()
 
 # %%
-# Check a band on rows that it was not fitted to. The share of households below each
-# curve should be near its level.
+# Check the bands on rows that the fit has not seen. With 94 of them, chance alone moves
+# the middle of the curve by about 0.05.
 
-folds = KFold(5, shuffle=True, random_state=0)
-for level, model in zip(levels, models, strict=True):
-    below = y < cross_val_predict(model, X, y, cv=folds)
-    print(f"quantile {level:.2f}: {below.mean():.0%} of held-out households are below")
+CoverageDisplay.from_estimator(model, X_test, y_test)
+plt.show()

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_rkbs._backend.arrays import Array, is_dask, on_host, to_host
-from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._checks import check_levels, check_number
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.error_bars.bars import ErrorBars
 from sklearn_rkbs._fit.error_bars.process import Regression
@@ -53,13 +53,9 @@ class ErrorBarsMixin:
         y : ndarray of shape (n_samples, n_quantiles)
             With several targets, of shape (n_samples, n_targets, n_quantiles).
         """
-        levels = np.atleast_1d(np.asarray(quantiles, dtype=object))
-        if levels.ndim != 1 or not len(levels):
-            raise ValueError(f"quantiles must be a list of levels, got {quantiles!r}.")
-        for level in levels:
-            check_number(level, "Each of quantiles", above=0, below=1)
+        levels = check_levels(quantiles, "quantiles")
         bars, X = self._error_bars(X, "predict_quantiles")
-        return self._by_target(bars.quantiles(X, levels.astype(float)))
+        return self._by_target(bars.quantiles(X, levels))
 
     def predict_interval(self: Any, X: ArrayLike, coverage: float = 0.9) -> Array:
         """Predict an interval for a new observation, with equal tails on either side.
