@@ -1,5 +1,6 @@
 """The methods of a fitted regressor that say how far off it may be."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -159,8 +160,10 @@ class ErrorBarsMixin:
         return ErrorBars(model, None)
 
     def _fitted_settings(self: Any) -> Settings:
-        """Return the parameters, with what a search or the data chose for them."""
-        settings, fitted = self._settings(), vars(self)
+        """Return the fit's parameters, with what a search or the data chose for them."""
+        fitted, as_fitted = vars(self), copy.copy(self)
+        vars(as_fitted).update(self._parameters_of_fit)
+        settings = as_fitted._settings()
         loss = replace(settings.loss, name=fitted.get("loss_", settings.loss.name))
         settings = replace(settings, p=self.p_, loss=loss, loss_is_open=False)
         if "regularizer_" not in fitted:

@@ -1,7 +1,7 @@
 """The replacements for ``KernelRidge`` and ``SVR``."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
@@ -66,6 +66,11 @@ class _Regression(RegressorMixin, ErrorBarsMixin, KernelMachine):
         if return_std or return_cov:
             return self._with_error_bars(X, return_std, return_cov)
         return self._predicted(X, self._shape_outputs, "predict")
+
+    def _adopt(self, model: Model) -> Self:
+        # Error bars come later, and must not follow a ``set_params`` made in between.
+        given = {k: v for k, v in vars(self).items() if k == k.strip("_")}
+        return super()._adopt(model.adding(_parameters_of_fit=given))
 
     def _shape_outputs(self, values: Vector) -> Vector:
         return values[..., 0] if self._flat else values

@@ -238,6 +238,14 @@ def test_targets_and_inputs_that_hardly_vary(cls, kernel):
         assert (found < 100).all()
 
 
+def test_parameters_set_after_the_fit_do_not_count():
+    X, y = table(30)
+    model = BanachKernelRidge(kernel="rbf")
+    expected = spread(model.fit(X, y), X)
+    model.fit(X, y).set_params(alpha=1e3, kernel="linear", fit_intercept=False)
+    assert_array_equal(spread(model, X), expected)
+
+
 def test_a_given_generator_is_left_alone():
     (X, y), rng = table(30), np.random.RandomState(0)
     model = BanachKernelRidge(kernel="rbf", p=1.5, random_state=rng).fit(X, y)

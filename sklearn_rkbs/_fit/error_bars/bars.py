@@ -77,7 +77,7 @@ class ErrorBars:
 
     def _distributions(self) -> list[Distribution]:
         model = self._model
-        rows = split_repeats(model.rows, model.rows.weights)
+        rows = split_repeats(model.rows, model.rows.weights, model.schema)
         if len(rows.y) < _FEWEST_ROWS:
             raise ValueError(
                 f"Quantiles and intervals need at least {_FEWEST_ROWS} distinct "
