@@ -17,6 +17,7 @@ from sklearn_rkbs._fit.sample import Sample
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._outliers import quantile, root_mean_square
 from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.learned._smooth import smooth_measure
 from sklearn_rkbs.measures.learned.measure import learn_bands
 
 # More rows than this would not reach the learner, which draws its own sample.
@@ -49,8 +50,12 @@ def learn_measure(
         least = least_label_noise(rows.y[:, 0]) * part.unit
         return replace(learned, noise=max(learned.noise, least))
     if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:
-        return _learn(cleaned, schema, random_state)
-    return learned
+        part, learned = cleaned, _learn(cleaned, schema, random_state)
+    if schema.categorical.any():
+        return learned
+    data = part.X, part.y, part.weights * part.unit
+    mixture = learned.bands, learned.noise
+    return Learned(*smooth_measure(*data, *mixture, loss.squared, random_state))
 
 
 def least_label_noise(labels: Vector) -> float:
