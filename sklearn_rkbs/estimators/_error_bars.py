@@ -160,7 +160,7 @@ class ErrorBarsMixin:
         return ErrorBars(model, None)
 
     def _fitted_settings(self: Any) -> Settings:
-        """Return the fit's parameters, with what a search or the data chose for them."""
+        """Return the fit's parameters, with what a search or the data chose."""
         fitted, as_fitted = vars(self), copy.copy(self)
         vars(as_fitted).update(self._parameters_of_fit)
         settings = as_fitted._settings()

@@ -69,7 +69,8 @@ class _Regression(RegressorMixin, ErrorBarsMixin, KernelMachine):
 
     def _adopt(self, model: Model) -> Self:
         # Error bars come later, and must not follow a ``set_params`` made in between.
-        given = {k: v for k, v in vars(self).items() if k == k.strip("_")}
+        state = vars(self) | model.attributes  # A fold's model brings its own alpha.
+        given = {k: v for k, v in state.items() if k == k.strip("_")}
         return super()._adopt(model.adding(_parameters_of_fit=given))
 
     def _shape_outputs(self, values: Vector) -> Vector:

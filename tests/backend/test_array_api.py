@@ -160,3 +160,13 @@ def test_tensors_from_a_network(dtype, requires_grad):
     with config_context(array_api_dispatch=True):
         outputs = model.fit(*tensors).predict(tensors[0])
     assert_allclose(outputs.numpy(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
+def test_error_bars_come_back_on_the_device(move, cls):
+    model, moved = cls(0.1, kernel="rbf", tol=1e-9), move(X[:60])
+    usual, fitted = clone(model).fit(X[:60], y[:60]), model.fit(moved, move(y[:60]))
+    for ask in (lambda m, X: m.predict(X, True)[1], lambda m, X: m.predict_interval(X)):
+        found = ask(fitted, moved)
+        assert found.device == moved.device
+        assert_allclose(to_numpy(found), ask(usual, X[:60]), atol=0.02)

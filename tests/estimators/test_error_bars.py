@@ -217,6 +217,25 @@ def test_weights_say_which_rows_are_to_be_covered():
     assert_allclose(inside(model, new, truth), 0.905, atol=0.045)
 
 
+def test_one_heavy_row_does_not_set_the_width():
+    (X, y), model = table(120), BanachKernelRidge(0.1, kernel="rbf")
+    expected = spread(model.fit(X, y), X)[:, 1].mean()
+    found = spread(model.fit(X, y, np.r_[1e4, np.ones(119)]), X)[:, 1].mean()
+    assert_allclose(found, expected, 0.3)
+
+
+def test_a_scorer_gets_the_intervals_of_its_candidate():
+    X, y = table(40)
+    split = np.arange(30), np.arange(30, 40)
+
+    def width(model, X, y):
+        return spread(model, X)[:, 1].mean()
+
+    search = BanachKernelRidgeCV([9.0], ps=[2], kernel="rbf", cv=[split], scoring=width)
+    alone = BanachKernelRidge(9.0, kernel="rbf").fit(X[:30], y[:30])
+    assert_allclose(search.fit(X, y).best_score_, width(alone, X[30:], None), 1e-4)
+
+
 def test_many_rows_take_few_folds_and_keep_their_landmarks(monkeypatch):
     assert [len(held_out.folds(n)) for n in (4, 99, 1500, 10**6)] == [4, 10, 5, 1]
     assert len(held_out.folds(10**6)[0]) < 3100

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense, take
 from sklearn_rkbs._fit.automatic.repeats import split_repeats
+from sklearn_rkbs._fit.automatic.subsample import Subsample
 from sklearn_rkbs._fit.error_bars.beyond import Beyond
 from sklearn_rkbs._fit.error_bars.distribution import Distribution, Prediction
 from sklearn_rkbs._fit.error_bars.held_out import folds, refits
@@ -90,10 +91,12 @@ class ErrorBars:
         ]
         mean, near, far = map(np.concatenate, zip(*parts, strict=True))
         least = _LEAST_DEVIATION * np.sqrt([each.noise for each in self._processes()])
-        found, at = Prediction(mean, np.maximum(near, least), far), np.concatenate(held)
-        X, y, weights = take(rows.X, at), rows.y[at], rows.weights[at]
+        found = Prediction(mean, np.maximum(near, least), far)
+        part = Subsample.of(rows, np.concatenate(held), classes=False)
         return [
-            Distribution.fit(kernel, X, y[:, k], weights, found.column(k))
+            Distribution.fit(
+                kernel, part.X, part.y[:, k], part.weights, found.column(k)
+            )
             for k, kernel in enumerate(model.kernels)
         ]
 

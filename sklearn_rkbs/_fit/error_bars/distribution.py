@@ -14,8 +14,8 @@ from sklearn_rkbs._fit.error_bars.posterior import FittedKernel
 # window whose width holds so many rows. Every other row keeps a small weight.
 _NODES, _WINDOW_ROWS, _OUTSIDE = np.linspace(0, 1, 41), 70, 0.02
 # Each tail gets this share of the weight, over the root of the number of errors. It
-# adds half a standard error to a coverage of 90%, so few tables fall well short.
-_MARGIN = 0.08
+# adds a quarter of a standard error to a coverage of 90%, so fewer tables fall short.
+_MARGIN = 0.04
 
 
 class Prediction(NamedTuple):
