@@ -35,6 +35,8 @@ _CLASSES = {
     "measures.landmarks": ["Landmarks"],
     "measures.learned.measure": ["LearnedMeasure"],
     "measures.learned.warp": ["Clip", "Warp"],
+    "measures.passthrough": ["Passthrough"],
+    "measures.periodic": ["Lines", "Periodic"],
     "regularizers": ["Ivanov", "Power"],
     "spaces.expansions": ["FeatureExpansion", "KernelExpansion", "LandmarkExpansion"],
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_number
-from sklearn_rkbs._fit.automatic.measure import learn_measure
+from sklearn_rkbs._fit.automatic.cycles import learn_with_cycles
 from sklearn_rkbs._fit.automatic.repeats import split_repeats
 from sklearn_rkbs._fit.automatic.strength import Automatic
 from sklearn_rkbs._fit.read import Data, Settings
@@ -60,7 +60,7 @@ def choose(data: Data, settings: Settings) -> Plan:
     observations = split_repeats(data.rows, targets.sample_weights(data.rows), schema)
     learned = None
     if choice.name == "auto":
-        learned = learn_measure(observations, loss, schema, choice.random_state)
+        learned = learn_with_cycles(observations, loss, schema, choice.random_state)
         choice = replace(choice, kernel=learned.bands)
     measure = choice.discretize(rows.X, targets.sample_weights(rows), settings.p)
     if settings.precomputed:

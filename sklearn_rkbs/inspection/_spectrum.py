@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs.inspection._drawing import PLAIN_TEXT, add_legend, axes
+from sklearn_rkbs.inspection._lines import band_label, period_labels
 from sklearn_rkbs.measures.discrete import Inputs, Nodes
 
 
@@ -19,7 +20,7 @@ class SpectrumDisplay:
     The fitted function uses the kernel sum_k eta_k K_k. The plot shows eta beside the
     measure's own weights w, both scaled to sum to 1. They agree at p = 2; a smaller p
     moves eta onto the components that the data needs. Nodes are drawn against their
-    frequency, and bands or inputs as bars.
+    frequency, and bands or inputs as bars. Cycles are labelled with their periods.
 
     Parameters
     ----------
@@ -31,6 +32,8 @@ class SpectrumDisplay:
         Where to draw each node. None draws bars.
     labels : sequence of str, default=None
         The name of each bar; its number by default.
+    periods : dict, default=None
+        Text to write above the nodes, by angular frequency.
 
     Attributes
     ----------
@@ -58,11 +61,13 @@ class SpectrumDisplay:
         weights: ArrayLike,
         frequencies: ArrayLike | None = None,
         labels: Sequence[str] | None = None,
+        periods: dict[float, str] | None = None,
     ) -> None:
         self.eta = np.asarray(eta)
         self.weights = np.asarray(weights)
         self.frequencies = None if frequencies is None else np.asarray(frequencies)
         self.labels = labels
+        self.periods = periods
 
     @classmethod
     def from_estimator(
@@ -109,9 +114,10 @@ class SpectrumDisplay:
             check_number(
                 problem, "problem", at_least=0, below=len(shares), integer=True
             )
-        frequencies = None
+        frequencies = periods = None
         if isinstance(measure, Nodes):
             frequencies = np.linalg.norm(measure.frequencies, axis=1)
+            periods = period_labels(estimator, problem or 0)
         elif labels is None:
             labels = _component_names(estimator)
         return cls(
@@ -119,6 +125,7 @@ class SpectrumDisplay:
             weights=_shares(weights),
             frequencies=frequencies,
             labels=labels,
+            periods=periods,
         ).plot(ax, max_bars=max_bars, **kwargs)
 
     def plot(self, ax: Any = None, *, max_bars: int = 20, **kwargs: Any) -> Self:
@@ -159,6 +166,9 @@ class SpectrumDisplay:
         (self.weights_artist_,) = self.ax_.plot(
             frequencies, self.weights, "k.", markersize=2, label="measure"
         )
+        for frequency, text in (self.periods or {}).items():
+            place = {"xycoords": ("data", "axes fraction"), "ha": "right", "va": "top"}
+            self.ax_.annotate(text, (frequency, 0.98), rotation=90, **place)
         self.ax_.set(xlabel="Angular frequency", ylabel="Share of the weight")
 
     def _draw_bars(self, count: int, style: dict[str, Any]) -> None:
@@ -184,6 +194,6 @@ def _component_names(estimator: Any) -> list[str]:
         names = getattr(estimator, "feature_names_in_", None)
         return [f"x{k}" if names is None else names[k] for k in measure.columns]
     return [
-        f"{k}: {getattr(kernel, '__name__', type(kernel).__name__)}"
+        f"{k}: {band_label(estimator, kernel)}"
         for k, kernel in enumerate(measure.kernels)
     ]
