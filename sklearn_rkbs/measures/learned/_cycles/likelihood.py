@@ -6,7 +6,7 @@ parameters are logarithms, and time is counted in spans of the column.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ _ENVELOPES: dict[str, Callable[[float], Kernel]] = {
     "smooth": lambda rate: MaternKernel(rate / 3**0.5),
     "slow": Gaussian,
 }
+# The log likelihood that a changing term must add, and the unseen harmonics of a cycle.
+_TERM_GAIN, _HARMONICS_GAIN = 0.05, 1.5
 # Predictions do not feel later steps, or a smaller change in the log likelihood.
 _STEPS, _TOLERANCE = 40, 0.02
 
@@ -69,7 +71,7 @@ class Term:
     #: The cosines and sines at the rows, and the rows' times.
     waves: Vector
     times: Vector
-    places: dict[str, int] = field(default_factory=dict)
+    places: dict[str, int]
 
     def powers(self, theta: Vector) -> tuple[Vector, Vector]:
         """Return each line's variance in two parts: as found, and as a harmonic."""
@@ -78,6 +80,15 @@ class Term:
             return found, np.zeros(len(found))
         floor, decay = theta[[self.places["floor"], self.places["decay"]]]
         return found, np.exp(floor - decay * np.log(np.arange(1, len(found) + 1)))
+
+    def as_found(self) -> "Term":
+        """Return the term with only the lines that the search found."""
+        found = self.cycle.powers > 0
+        frequencies, powers = self.cycle.frequencies[found], self.cycle.powers[found]
+        cycle = replace(self.cycle, frequencies=frequencies, powers=powers)
+        places = {name: k for name, k in self.places.items() if name != "floor"}
+        waves = self.waves[:, np.tile(found, 2)]
+        return replace(self, cycle=cycle, waves=waves, places=places)
 
     def gram(
         self, theta: Vector, distances: Vector
@@ -219,6 +230,28 @@ class Likelihood:
             options={"maxfun": _STEPS, "ftol": _TOLERANCE / size, "maxcor": 20},
         )
         self.theta, self.value = found.x, float(found.fun)
+
+    def grams(self) -> list[Vector]:
+        """Return the matrix of each term."""
+        return [self._gram(term) for term in self.terms]
+
+    def prune(self) -> None:
+        """Drop the changing terms, and the unseen harmonics, that add too little."""
+        grams = self.grams()
+        value = self.solve(self.theta, grams)[0]
+        for k, term in reversed(list(enumerate(self.terms))):
+            if term.envelope != "steady":
+                simpler, cost = [], _TERM_GAIN
+            elif "floor" in term.places:
+                simpler, cost = [term.as_found()], _HARMONICS_GAIN
+            else:
+                continue
+            trial = [*grams[:k], *map(self._gram, simpler), *grams[k + 1 :]]
+            if (loss := self.solve(self.theta, trial)[0]) < value + cost:
+                self.terms[k : k + 1], grams, value = simpler, trial, loss
+
+    def _gram(self, term: Term) -> Vector:
+        return term.gram(self.theta, self.distances[term.column])[0]
 
     def loss(self, theta: Vector) -> tuple[float, Vector]:
         """Return the negative log likelihood and its gradient."""

@@ -26,8 +26,8 @@ _COMPONENTS = 3
 _ROWS_A_SLOPE, _MOST_SLOPES = 10, 100
 # The likelihood sees so many rows. Half of them come in so many runs of neighbours.
 _ROWS, _RUNS = 700, 6
-# The log likelihood that growth, drift and trends must add together, and each band.
-_CHANGE_GAIN, _BAND_GAIN = 3.0, 0.05
+# The log likelihood that growth, drift and trends must add together.
+_CHANGE_GAIN = 3.0
 # A slope counts from this many standard errors, as that of any other input does.
 _STANDARD_ERRORS = 4.0
 # A lesser slope levels off this many spans from the middle of the data.
@@ -76,6 +76,7 @@ class Cycles:
             steady, other = min(fits, key=lambda pair: pair[0].value)
             changing = self._fit(other, rows, True)
             best = changing if changing.value < steady.value - _CHANGE_GAIN else steady
+            best.prune()
             if lone and _has_slope(best):
                 other = _line(self.columns[0].axis, np.inf)
             bands, noise = _joined(best, other, self.X[:1])
@@ -187,41 +188,32 @@ def _line(axis: Axis, reach: float) -> Bands:
     return Bands([kernel], np.ones(1), Clip(center - reach, center + reach, center))
 
 
-def _grams(fit: Likelihood) -> list[Vector]:
-    return [term.gram(fit.theta, fit.distances[term.column])[0] for term in fit.terms]
-
-
 def _has_slope(fit: Likelihood) -> bool:
     """Tell whether the other kernel, a line, has a significant slope in all targets."""
-    _, inverse, dual = fit.solve(fit.theta, _grams(fit))
+    _, inverse, dual = fit.solve(fit.theta, fit.grams())
     gram = np.exp(fit.theta[1]) * fit.other
     squares, variance = np.vecdot(dual.T, dual.T @ gram), 1 - np.vdot(inverse, gram)
     return bool((squares > _STANDARD_ERRORS**2 * variance).all())
 
 
 def _joined(fit: Likelihood, other: Bands, example: Vector) -> tuple[Bands, float]:
-    """Return the terms that matter and the other bands as one measure, and its ridge.
+    """Return the terms and the other bands as one measure, and its ridge.
 
     A fit at p < 2 favours the bands with a large c' K c. Each term's variance is split
     between its weight and its kernel so that those are level, and the likeliest
     process is the solution at any p.
     """
-    theta, grams = fit.theta, dict(enumerate(_grams(fit)))
-    value = fit.solve(theta, list(grams.values()))[0]
-    for k in [k for k, term in enumerate(fit.terms) if term.envelope != "steady"]:
-        without = fit.solve(theta, [g for j, g in grams.items() if j != k])[0]
-        if without < value + _BAND_GAIN:
-            del grams[k]
-    _, inverse, dual = fit.solve(theta, list(grams.values()))
+    theta, grams = fit.theta, fit.grams()
+    _, inverse, dual = fit.solve(theta, grams)
     # The mean of c' K c and its expectation, which unlike it is never 0 by chance.
     moments = inverse + dual @ dual.T / dual.shape[1]
     unit = max(np.vdot(moments, fit.other), TINY)
-    masses = [max(np.vdot(moments, gram) / unit, TINY) for gram in grams.values()]
+    masses = [max(np.vdot(moments, gram) / unit, TINY) for gram in grams]
     columns = list(fit.distances)
     width = other.warp.transform(example).shape[1]
     kernels = [
         term.kernel(theta, 1 / mass, width + columns.index(term.column))
-        for term, mass in zip([fit.terms[k] for k in grams], masses, strict=True)
+        for term, mass in zip(fit.terms, masses, strict=True)
     ]
     weights = np.append(np.exp(theta[1]) * other.masses(), masses)
     warp = Passthrough(other.warp, np.array(columns))
