@@ -56,10 +56,9 @@ def learn_with_cycles(
         rest = TrainingRows.merge(found.X, found.y - found.waves, found.weights)
         return learn(rest).bands
 
-    bands, noise = cycles.measure(others, loss.classifies, random_state)
+    least = least_label_noise(rows.y[:, 0]) if loss.classifies else 0.0
+    bands, noise = cycles.measure(others, least, random_state)
     bands.warp.set_params(encoding=schema.encoding)
-    if loss.classifies:
-        noise = max(noise, least_label_noise(rows.y[:, 0]))
     return Learned(bands, noise * part.unit)
 
 

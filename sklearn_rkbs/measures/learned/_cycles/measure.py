@@ -28,10 +28,10 @@ _ROWS_A_SLOPE, _MOST_SLOPES = 10, 100
 _ROWS, _RUNS = 700, 6
 # The log likelihood that growth, drift and trends must add together.
 _CHANGE_GAIN = 3.0
-# A slope counts from this many standard errors, as that of any other input does.
-_STANDARD_ERRORS = 4.0
-# A lesser slope levels off this many spans from the middle of the data.
-_REACH = 1.0
+# A slope goes on from this many standard errors, as that of any other input does. A
+# lesser one levels off so many spans from the middle of the data. Below the last, it is
+# left out of a series that shows no other change.
+_STANDARD_ERRORS, _REACH, _CHANCE = 4.0, 1.0, 2.5
 # Under a robust loss, the search holds targets within so many interquartile ranges of
 # the quartiles. Rows so far from the median of so many neighbours are then left out.
 _FENCE, _NEIGHBOURS = 2.0, 9
@@ -57,18 +57,19 @@ class Cycles:
     def measure(
         self,
         learn: Callable[["Cycles | None"], Bands],
-        classes: bool,
+        least_noise: float,
         random_state: Any,
     ) -> tuple[Bands, float]:
         """Return the bands and their ridge.
 
         ``learn`` gives the bands of the table, for these rows less their waves, or
-        given None for its own targets.
+        given None for its own targets. Only classes have a ``least_noise``, which is a
+        share of their variance.
         """
         rows = self._rows(generator(random_state))
         if not (lone := self.X.shape[1] == 1 and not np.isnan(self.X).any()):
             # Another column may carry a cycle too, and then needs it left in y.
-            others = [learn(None)] if classes else [learn(None), learn(self)]
+            others = [learn(None)] if least_noise else [learn(None), learn(self)]
         else:
             others = [_line(self.columns[0].axis, _REACH)]
         with one_blas_thread():
@@ -77,8 +78,12 @@ class Cycles:
             changing = self._fit(other, rows, True)
             best = changing if changing.value < steady.value - _CHANGE_GAIN else steady
             best.prune()
-            if lone and _has_slope(best):
+            slope = _slope(best) if lone else 1.0
+            if slope > _STANDARD_ERRORS:
                 other = _line(self.columns[0].axis, np.inf)
+            elif slope < _CHANCE and lone and best is steady and len(self.X) <= _ROWS:
+                best.theta[1] = best.priors[1].low
+            best.theta[0] = np.log(max(np.exp(best.theta[0]), least_noise))
             bands, noise = _joined(best, other, self.X[:1])
         return bands, noise * float(self.weights[rows].mean())
 
@@ -188,12 +193,12 @@ def _line(axis: Axis, reach: float) -> Bands:
     return Bands([kernel], np.ones(1), Clip(center - reach, center + reach, center))
 
 
-def _has_slope(fit: Likelihood) -> bool:
-    """Tell whether the other kernel, a line, has a significant slope in all targets."""
+def _slope(fit: Likelihood) -> float:
+    """Return the other kernel's slope in standard errors; the least of the targets'."""
     _, inverse, dual = fit.solve(fit.theta, fit.grams())
     gram = np.exp(fit.theta[1]) * fit.other
     squares, variance = np.vecdot(dual.T, dual.T @ gram), 1 - np.vdot(inverse, gram)
-    return bool((squares > _STANDARD_ERRORS**2 * variance).all())
+    return float(max(squares.min(), 0) / max(variance, TINY)) ** 0.5
 
 
 def _joined(fit: Likelihood, other: Bands, example: Vector) -> tuple[Bands, float]:
