@@ -1,10 +1,10 @@
 """Kernels that also read categories, by whether two rows have the same level."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array, Vector, like, namespace, take
+from sklearn_rkbs._backend.arrays import TINY, Array, Vector, like, namespace, take
 from sklearn_rkbs._linalg.elementwise import add_matches, decay, matched_sums
 from sklearn_rkbs.measures._kernel import Differentiated, Kernel
 
@@ -14,7 +14,8 @@ class Categorical(Kernel):
 
     Each level has a radius. Equal levels are at distance 0, and two different ones at
     the sum of their radii: the city-block distance of a scaled one-hot code, which is
-    never formed. An embedded row is that of ``kernel``, its codes and their radii.
+    never formed. An embedded row is that of ``kernel``, then its codes, their shifts
+    and their radii.
 
     Parameters
     ----------
@@ -23,25 +24,46 @@ class Categorical(Kernel):
     columns : ndarray of shape (n_categories,)
         The inputs that hold codes, from 0.
     radii : ndarray of shape (bounds[-1],)
-        The radii of one category after another. The first of each is that of all codes
-        which have none, such as -1, and the others belong to the codes in order.
+        The radii of one category after another. The first of each is that of a new
+        level, which is any code without a radius, and the rest follow the codes.
+    shifts : ndarray of shape (bounds[-1],)
+        What each level adds to the sum when the other row's level is new.
     bounds : ndarray of shape (n_categories + 1,)
-        Where the radii of each category begin and end.
+        Where the entries of each category begin and end.
     """
 
-    def __init__(self, kernel: Kernel, columns: Any, radii: Any, bounds: Any) -> None:
+    def __init__(
+        self, kernel: Kernel, columns: Any, radii: Any, shifts: Any, bounds: Any
+    ) -> None:
         self.kernel = kernel
         self.columns = columns
         self.radii = radii
+        self.shifts = shifts
         self.bounds = bounds
+
+    @classmethod
+    def of(
+        cls, kernel: Kernel, columns: Any, radii: Vector, shares: Vector, bounds: Any
+    ) -> Self:
+        """Return the kernel under which a new level is the mean of all the others.
+
+        Any function's value there is the mean of its values, weighted by ``shares``.
+        """
+        radii, firsts = radii.copy(), bounds[:-1]
+        radii[firsts], shifts = cls._new_level(radii, shares, bounds)
+        shifts[firsts] = 0
+        return cls(kernel, columns, radii, shifts, bounds)
 
     def embed(self, X: Array) -> Array:
         xp, codes = namespace(X), take(X, self.columns, axis=1)
-        known = (codes >= 0) & (codes < like(np.diff(self.bounds) - 1, X))
-        places = xp.where(known, codes + 1, 0) + like(self.bounds[:-1], X)
-        places = xp.reshape(xp.astype(places, xp.int64), (-1,))
-        radii = xp.reshape(xp.take(like(self.radii, X), places), codes.shape)
-        return xp.concat([self.kernel.embed(X), codes, radii], axis=1)
+        codes = xp.where(codes < like(np.diff(self.bounds) - 1, X), codes, -1.0)
+        codes = xp.where(codes >= 0, codes, -1.0)
+        places = xp.astype(codes + like(self.bounds[:-1] + 1, X), xp.int64)
+        found = [
+            xp.reshape(xp.take(like(table, X), xp.reshape(places, (-1,))), codes.shape)
+            for table in (self.shifts, self.radii)
+        ]
+        return xp.concat([self.kernel.embed(X), codes, *found], axis=1)
 
     def block(self, A: Array, B: Array) -> Array:
         block = self.kernel.block(self._numbers(A), self._numbers(B))
@@ -77,28 +99,45 @@ class Categorical(Kernel):
 
         def gradient(G: Vector) -> Vector:
             terms = G * gram
-            radii = 2 * (matched_sums(codes, terms) - terms.sum(axis=1)[:, None])
-            return np.hstack([to_numbers(G * factor), np.zeros_like(codes), radii])
+            by_radius = 2 * (matched_sums(codes, terms) - terms.sum(axis=1)[:, None])
+            return np.hstack([to_numbers(G * factor), 0 * codes, 0 * codes, by_radius])
 
         return gram, gradient
 
-    def _numbers(self, A: Array) -> Array:
-        return A[..., : A.shape[-1] - 2 * len(self.columns)]
+    @staticmethod
+    def _new_level(radii: Vector, shares: Vector, bounds: Any) -> tuple[Any, Vector]:
+        """Return the radius of each category's mean level, and the shifts."""
+        near = np.exp(-radii)
+        means = np.add.reduceat(shares * near, bounds[:-1]).repeat(np.diff(bounds))
+        kernel = shares * (1 - near**2) + near * means
+        return 0, -np.log(kernel + TINY) - radii
 
-    def _levels(self, A: Array) -> tuple[Array, Array]:
-        """Return the codes of embedded rows, and their radii."""
+    def _numbers(self, A: Array) -> Array:
+        return A[..., : A.shape[-1] - 3 * len(self.columns)]
+
+    def _levels(self, A: Array) -> list[Array]:
+        """Return the codes of embedded rows, their shifts and their radii."""
         count, width = len(self.columns), A.shape[1]
-        return A[:, width - 2 * count : width - count], A[:, width - count :]
+        return [A[:, k : k + count] for k in range(width - 3 * count, width, count)]
 
     def _padded(self, slopes: Vector) -> Vector:
-        """Append a slope of 0 along each code and each radius."""
-        zeros = np.zeros((*slopes.shape[:-1], 2 * len(self.columns)))
+        """Append a slope of 0 along all that belongs to the levels."""
+        zeros = np.zeros((*slopes.shape[:-1], 3 * len(self.columns)))
         return np.concatenate([slopes, zeros], axis=-1)
 
+    def _add_levels(self, total: Array, A: Array, B: Array, match: float) -> Array:
+        """Add ``match`` times the radii of shared levels, and shifts at new ones."""
+        (a, left, radii), (b, right, _) = self._levels(A), self._levels(B)
+        xp = namespace(A)
+        if xp.any(a < 0):
+            total += xp.astype(a < 0, A.dtype) @ right.T
+        if xp.any(b < 0):
+            total += left @ xp.astype(b < 0, A.dtype).T
+        return add_matches(total, a, b, match * radii)
+
     def _factor(self, A: Array, B: Array) -> Array:
-        xp, (a, radii), (b, others) = namespace(A), self._levels(A), self._levels(B)
-        distances = xp.sum(radii, axis=1)[:, None] + xp.sum(others, axis=1)
-        return decay(add_matches(distances, a, b, -2 * radii))
+        left, right = (namespace(Z).sum(self._levels(Z)[2], axis=1) for Z in (A, B))
+        return decay(self._add_levels(left[:, None] + right, A, B, -2.0))
 
 
 class AdditiveCategorical(Categorical):
@@ -110,18 +149,21 @@ class AdditiveCategorical(Categorical):
 
     def block(self, A: Array, B: Array) -> Array:
         block = self.kernel.block(self._numbers(A), self._numbers(B))
-        codes, radii = self._levels(A)
-        return add_matches(block, codes, self._levels(B)[0], radii)
+        return self._add_levels(block, A, B, 1.0)
 
     def differentiated_gram(self, A: Vector) -> Differentiated:
         gram, to_numbers = self.kernel.differentiated_gram(self._numbers(A))
-        codes, radii = self._levels(A)
+        codes = self._levels(A)[0]
 
         def gradient(G: Vector) -> Vector:
             by_radius = matched_sums(codes, G)
-            return np.hstack([to_numbers(G), np.zeros_like(codes), by_radius])
+            return np.hstack([to_numbers(G), 0 * codes, 0 * codes, by_radius])
 
-        return add_matches(gram.copy(), codes, codes, radii), gradient
+        return self._add_levels(gram.copy(), A, A, 1.0), gradient
+
+    @staticmethod
+    def _new_level(radii: Vector, shares: Vector, bounds: Any) -> tuple[Any, Vector]:
+        return np.add.reduceat(shares**2 * radii, bounds[:-1]), shares * radii
 
     def _factor(self, A: Array, B: Array) -> Array:
         """The levels leave the derivatives in the numbers as they are."""

@@ -67,7 +67,7 @@ def test_the_kernels_are_those_of_a_scaled_one_hot_code():
         (Categorical, Gaussian, radii**0.5),
         (AdditiveCategorical, Linear, radii**0.5),
     ]:
-        joined = join(kernel(columns=[0]), [1], radii, np.array([0, 4]))
+        joined = join(kernel(columns=[0]), [1], radii, 0 * radii, np.array([0, 4]))
         assert_allclose(joined(X), kernel()(np.c_[X[:, 0], hot * scale]), atol=1e-12)
 
 
@@ -88,6 +88,16 @@ def test_a_new_level_and_a_first_gap_are_neutral():
     assert predict([[np.nan, 3]]) == pytest.approx(
         (y - X[:, 0])[level].mean(), abs=0.15
     )
+
+
+def test_a_new_level_is_the_mean_of_the_known_ones(mixed):
+    bands, X = mixed
+    shares = np.bincount(X[:, 1].astype(int)) / len(X)
+    Z = np.c_[np.ones(6), [0, 1, 2, 3, -1, 7]]
+    sections = gram(bands, Z, X)
+    assert_allclose(sections[4:], [shares @ sections[:4]] * 2, atol=1e-12)
+    assert_allclose(gram(bands, X, Z), sections.T, atol=1e-12)
+    assert np.linalg.eigvalsh(gram(bands, np.r_[X, Z], np.r_[X, Z]))[0] > -1e-10
 
 
 def test_a_gap_carries_information():

@@ -17,10 +17,12 @@ from sklearn.svm import SVC
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs.measures.learned import (
     LearnedMeasure,
+    _band,
     _levels,
     _mixture,
     fit_evidence,
 )
+from sklearn_rkbs.measures.learned._batches import neighbourhoods
 from sklearn_rkbs.measures.learned._evidence import precision
 from sklearn_rkbs.measures.learned._leave_one_out import error_gradient
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows
@@ -87,6 +89,7 @@ def test_parameter_gradients_are_those_of_the_finished_bands(rng, monkeypatch):
     X = np.c_[rng.lognormal(size=(30, 2)), rng.integers(3, size=30), np.ones(30)]
     X = np.c_[X, rng.integers(4, size=(30, 2))]
     X[:7, 1] = np.nan
+    monkeypatch.setattr(_band, "_COLLINEAR", np.inf)
     monkeypatch.setattr(_levels, "_ROWS_OF_OWN_RADIUS", 1)
     targets = Targets.of(X[:, :1], rng.uniform(0.5, 2, 30))
     model = _mixture.Mixture(X, targets, np.arange(6) >= 4)
@@ -109,6 +112,21 @@ def test_parameter_gradients_are_those_of_the_finished_bands(rng, monkeypatch):
         slope = (above - loss()) / 2e-6
         parameter.value += 1e-6 * direction
         assert np.vdot(parameter.gradient, direction) == pytest.approx(slope, rel=1e-5)
+
+
+def test_collinear_inputs_show_a_signal_that_varies_little(rng):
+    factors = rng.normal(size=(300, 6))
+    X = factors * [1, 1, 0.3, 0.1, 0.03, 0.01] @ rng.normal(size=(6, 40))
+    y = factors[:, 3] + factors[:, 4] + factors[:, 4] ** 2 / 2
+    assert BanachKernelRidge().fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.99
+
+
+def test_neighbourhoods_are_distinct_rows_close_together(rng):
+    x = rng.random(5000)
+    rows = neighbourhoods(lambda at: np.exp(-np.abs(x[at, None] - x)), 5000, 512, rng)
+    assert len(set(rows)) == 512
+    ranks = np.sort(x.argsort().argsort()[rows])
+    assert (np.diff(ranks) > 1).sum() < 8
 
 
 def test_one_band_has_the_noise_of_two_equal_ones(rng):

@@ -1,16 +1,19 @@
 """One band while it is learned."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs.measures._kernel import AffineKernel, Kernel
-from sklearn_rkbs.measures.categorical import AdditiveCategorical, Categorical
-from sklearn_rkbs.measures.kernels import Linear
 from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
 from sklearn_rkbs.measures.learned._curves import Line
 from sklearn_rkbs.measures.learned._levels import Levels
+
+#: Takes a loss's gradient in the sum of all bands' matrices, and returns those in what
+#: bands share: the relevance, and the values of the curve.
+Backward: TypeAlias = Callable[[Vector], tuple[Vector, Vector]]
 
 # With more inputs than this, a matrix that mixes them has too many entries to learn.
 _MIXED_INPUTS = 300
@@ -20,10 +23,38 @@ _LOG_SCALE = Tuning(0.075, precision=1)
 _LOG_SCALES = Tuning(0.15, precision=16, tail_scale=0.4)
 _LOG_RADII = Tuning(0.15, precision=4, tail_scale=1)
 _MIXING = Tuning(0.035, precision=240, tail_scale=0.25)
+_WHITENING = Tuning(0.06, precision=30)
+# Inputs are collinear if most directions have under this share of the mean variance.
+# Whitening other inputs mostly stretches noise.
+_COLLINEAR = 0.01
+# A direction with less than this share of the mean variance is stretched no further.
+_LEAST_VARIANCE = 1e-6
+
+
+class Whitening:
+    """A power of the covariance, scaled to keep the total variance.
+
+    A power of 0 changes nothing, and at 1 all directions vary alike. In collinear
+    inputs, such as spectra, the signal often lies in those that vary least.
+    """
+
+    def __init__(self, values: Vector, shares: Vector) -> None:
+        variances, self.axes = np.linalg.eigh(values.T * shares @ values)
+        self.variances = np.maximum(variances, 0) / variances.mean()
+        self.logs = -np.log(self.variances + _LEAST_VARIANCE) / 2
+        self.power = Parameter((1,), _WHITENING)
+
+    def matrices(self) -> tuple[Vector, Vector]:
+        """Return the symmetric matrix, and its derivative in the power."""
+        factors = np.exp(self.power.value * self.logs)
+        variances = self.variances * factors**2
+        stretched = self.axes * (factors / np.sqrt(variances.mean()))
+        rates = self.logs - np.average(self.logs, weights=variances)
+        return stretched @ self.axes.T, (stretched * rates) @ self.axes.T
 
 
 class Band:
-    """A weighted kernel of categories, and of curves that are scaled and perhaps mixed.
+    """A weighted kernel of categories and of scaled curves, perhaps whitened or mixed.
 
     ``relevance``, which all bands share, has an entry for each number and then one for
     each category. ``scale`` is where the former start, and ``radius`` the latter.
@@ -39,6 +70,7 @@ class Band:
         radius: float,
         weight: float = 1.0,
         mixed: bool = False,
+        whitened: bool = False,
     ) -> None:
         self.levels, self.relevance = levels, relevance
         self.kernel, self.curve = kernel, curve
@@ -55,6 +87,13 @@ class Band:
             tuning = _MIXING._replace(tail_scale=_MIXING.tail_scale / width)
             self.mixing = Parameter((width, width), tuning)
             self.parameters.append(self.mixing)
+        self.whitening = None
+        # Fewer rows than inputs show no covariance that new rows would share.
+        if whitened and 1 < width <= min(_MIXED_INPUTS, len(levels.codes) - 1):
+            whitening = Whitening(curve.values(slice(None)), curve.segments.shares)
+            if np.median(whitening.variances) < _COLLINEAR:
+                self.whitening = whitening
+                self.parameters.append(whitening.power)
 
     def weight(self) -> float:
         """Return the weight, before the weights are scaled to sum to 1."""
@@ -67,50 +106,59 @@ class Band:
         levels = categories[self.levels.categories] + self.log_radii.value[:, 0]
         return self.first_scale * np.exp(numbers), self.first_radius * np.exp(levels)
 
-    def forward(self, rows: Indices) -> tuple[Vector, Callable[[Vector], Vector]]:
-        """Return the kernel matrix of the rows, and what takes the sum's gradient.
+    def embedded(self, rows: Indices | slice) -> tuple[Kernel, Vector]:
+        """Return the kernel, and the rows as it embeds them."""
+        kernel = self.finished(0)
+        warped = np.hstack([self.curve.values(rows), self.levels.codes[rows]])
+        return kernel, kernel.embed(warped)
 
-        That returns its part of the gradient in ``relevance``.
-        """
-        warped, to_curve = self.curve.forward(rows)
-        (scales, table), levels = self.scales(), self.levels
-        mixed = scaled = warped * scales
-        if self.mixing:
-            mixed = scaled + scaled @ self.mixing.value
-        radii = table[levels.places[rows]]
-        embedded = np.hstack([mixed, levels.codes[rows], radii])
-        gram, to_rows = self._with_levels(self.kernel()).differentiated_gram(embedded)
+    def forward(self, rows: Indices) -> tuple[Vector, Backward]:
+        """Return the kernel matrix of the rows, and what takes the sum's gradient."""
+        kernel, embedded = self.embedded(rows)
+        gram, to_rows = kernel.differentiated_gram(embedded)
+        radii = slice(embedded.shape[1] - self.levels.codes.shape[1], None)
 
-        def backward(outer: Vector) -> Vector:
+        def backward(outer: Vector) -> tuple[Vector, Vector]:
             self.log_weight.gradient += self.weight() * np.vdot(outer, gram)
-            gradient, _, by_radius = np.hsplit(
-                self.weight() * to_rows(outer), [self.width, len(self.relevance.value)]
-            )
-            by_radius *= radii
-            by_level = levels.totals(by_radius, rows)
-            self.log_radii.gradient[:, 0] += by_level * levels.common
-            if self.mixing:
-                self.mixing.gradient += scaled.T @ gradient
-                gradient += gradient @ self.mixing.value.T
-            by_input = np.hstack([gradient * scaled, by_radius]).sum(axis=0)
+            gradient = self.weight() * to_rows(outer)
+            by_number, by_value = self._through_numbers(gradient[:, : self.width], rows)
+            by_radius = gradient[:, radii] * embedded[:, radii]
+            by_level = self.levels.totals(by_radius, rows)
+            self.log_radii.gradient[:, 0] += by_level * self.levels.common
+            by_input = np.append(by_number, by_radius.sum(axis=0))
             self.log_scales.gradient += by_input
             self.log_scale.gradient += by_input.sum()
-            to_curve(gradient * scales)
-            return by_input
+            return by_input, by_value
 
         return gram, backward
 
     def finished(self, place: int) -> Kernel:
         """Return the kernel, which reads curve number ``place`` of the warp."""
-        scale, start = self.scales()[0], place * len(self.relevance.value)
+        (scale, radii), inputs = self.scales(), len(self.relevance.value)
+        if self.mixing or self.whitening:
+            scale = np.diag(scale)
         if self.mixing:
-            scale = np.diag(scale) + scale[:, None] * self.mixing.value
-        kernel = self.kernel(scale, columns=start + np.arange(self.width))
-        return self._with_levels(kernel, start)
+            scale += scale @ self.mixing.value
+        if self.whitening:
+            scale = self.whitening.matrices()[0] @ scale
+        numbers, codes = np.split(place * inputs + np.arange(inputs), [self.width])
+        return self.levels.joined(self.kernel(scale, columns=numbers), codes, radii)
 
-    def _with_levels(self, kernel: Kernel, start: int = 0) -> Kernel:
-        columns = start + np.arange(self.width, len(self.relevance.value))
-        if not len(columns):
-            return kernel
-        join = AdditiveCategorical if self.kernel is Linear else Categorical
-        return join(kernel, columns, self.scales()[1], self.levels.bounds)
+    def _through_numbers(
+        self, gradient: Vector, rows: Indices
+    ) -> tuple[Vector, Vector]:
+        """Pull a gradient back to the logarithms of the scales, and to the curves."""
+        whitened = values = self.curve.values(rows)
+        scales = self.scales()[0]
+        if self.whitening:
+            matrix, derivative = self.whitening.matrices()
+            whitened = values @ matrix
+        if self.mixing:
+            self.mixing.gradient += (whitened * scales).T @ gradient
+            gradient = gradient + gradient @ self.mixing.value.T
+        gradient = gradient * scales
+        by_number = np.einsum("ij,ij->j", gradient, whitened)
+        if self.whitening:
+            self.whitening.power.gradient += np.vdot(gradient, values @ derivative)
+            gradient = gradient @ matrix
+        return by_number, gradient

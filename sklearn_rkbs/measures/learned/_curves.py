@@ -1,7 +1,5 @@
 """The curves of the warp while they are learned."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
@@ -127,11 +125,9 @@ class Line:
         """Return the slope on each segment."""
         return self.start
 
-    def forward(self, rows: Indices) -> tuple[Vector, Callable[[Vector], None]]:
-        """Return the centred values at the rows, and what takes their gradient."""
-        slopes = self.slopes()
-        values = self.segments.evaluate(slopes, rows)
-        return values, lambda gradient: self._backward(gradient, rows, slopes)
+    def values(self, rows: Indices | slice) -> Vector:
+        """Return the centred values at the rows."""
+        return self.segments.evaluate(self.slopes(), rows)
 
     def tables(self, trends: Vector | bool = False) -> tuple[Vector, Vector]:
         """Return the centred levels and the slopes at ``segments.outer_starts``.
@@ -149,8 +145,8 @@ class Line:
         outer[:, 0], outer[columns, last] = ends.T
         return levels.T * used, outer * used
 
-    def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
-        """A line has nothing to learn."""
+    def add_gradient(self, gradient: Vector, rows: Indices) -> None:
+        """Take a gradient in ``values(rows)``. A line has nothing to learn."""
 
 
 class Curve(Line):
@@ -176,8 +172,8 @@ class Curve(Line):
         powers = self.common_power.value + self.powers.value
         return self.start * np.exp(self.log_factors.value + powers * self.log_density)
 
-    def _backward(self, gradient: Vector, rows: Indices, slopes: Vector) -> None:
-        log_factors = self.segments.slope_gradient(gradient, rows) * slopes
+    def add_gradient(self, gradient: Vector, rows: Indices) -> None:
+        log_factors = self.segments.slope_gradient(gradient, rows) * self.slopes()
         powers = np.vecdot(log_factors, self.log_density)
         self.log_factors.gradient += log_factors
         self.powers.gradient += powers[:, None]

@@ -6,6 +6,8 @@ Whether a number is missing is a category too, of two levels.
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs.measures.categorical import AdditiveCategorical, Categorical
+from sklearn_rkbs.measures.kernels import Kernel, Linear
 
 # A level learns its own radius from this many rows on. With fewer, the radius would
 # only serve to set aside the rows that are hard to predict.
@@ -42,9 +44,18 @@ class Levels:
         #: The category of each place.
         self.categories = np.arange(len(sizes)).repeat(sizes)
         self.common = self.totals(np.ones(codes.shape)) >= _ROWS_OF_OWN_RADIUS
-        shares = self.totals((weights / weights.sum())[:, None] * np.ones(codes.shape))
+        self.shares = self.totals(
+            np.outer(weights / weights.sum(), np.ones(len(sizes)))
+        )
         #: In how many categories two rows differ, on average.
-        self.differences = len(sizes) - shares @ shares
+        self.differences = len(sizes) - self.shares @ self.shares
+
+    def joined(self, kernel: Kernel, columns: Indices, radii: Vector) -> Kernel:
+        """Return a kernel of numbers as one that also reads these categories."""
+        if not len(columns):
+            return kernel
+        join = AdditiveCategorical if isinstance(kernel, Linear) else Categorical
+        return join.of(kernel, columns, radii, self.shares, self.bounds)
 
     def totals(self, values: Vector, rows: Indices | slice = slice(None)) -> Vector:
         """Sum values, one for each of the rows' codes, at their places."""

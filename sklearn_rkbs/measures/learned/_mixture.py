@@ -1,5 +1,6 @@
 """The bands of a table, and the descent that learns them."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,12 @@ from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Linear, MaternKernel
 from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
 from sklearn_rkbs.measures.learned._band import Band
+from sklearn_rkbs.measures.learned._batches import (
+    LARGE_TABLE,
+    neighbourhoods,
+    random_batches,
+    schedule,
+)
 from sklearn_rkbs.measures.learned._curves import (
     Curve,
     Line,
@@ -26,18 +33,20 @@ _LOG_NOISE = Tuning(0.22)
 _RELEVANCE = Tuning(0.15, precision=4, tail_scale=0.3)
 # The linear band starts lighter than the others, so that curves get their chance.
 _LINEAR_WEIGHT = 0.4
-# A step costs the cube of its batch. Only a large table repays more and larger steps:
-# one for every so many rows.
-_LARGE_TABLE, _LARGE_BATCH, _ROWS_PER_STEP, _MOST_STEPS = 3000, 512, 60, 150
-_LEAST_BATCH, _SMALL_BATCH, _SMALL_TABLE_STEPS = 32, 384, 50
+# The short band starts with this share of the other Laplacian's reach, and this weight.
+_SHORT_REACH, _SHORT_WEIGHT = 0.25, 0.5
+# Neighbours mean little until this share of the steps has found the relevant inputs.
+# They are sought under the measure of at most this many steps ago.
+_RANDOM_STEPS, _STALE_STEPS = 0.3, 10
 
 
 class Mixture:
     """The bands for a dense X, of which the ``categorical`` columns hold codes.
 
-    A city-block band follows steps and sums of effects, as trees do. A Matern band
-    follows oblique directions. A Gaussian band on unwarped inputs follows smooth
-    functions, and a linear band carries trends beyond the data.
+    A city-block band follows steps and sums of effects, as trees do, and a short one
+    what close rows share. A Matern band follows oblique directions. A Gaussian band on
+    unwarped inputs follows smooth functions, and a linear band carries trends beyond
+    the data.
     """
 
     def __init__(self, X: Vector, targets: Targets, categorical: Vector) -> None:
@@ -51,18 +60,21 @@ class Mixture:
         codes = np.hstack([X[:, self.coded], np.isnan(X[:, self.gapped])])
         self.levels = levels = Levels(codes, targets.weights)
         rough, smooth = Curve(self.segments), Curve(self.segments)
-        line = Line(self.segments)
+        line, trend = Line(self.segments), Line(self.segments)
+        self.curves = [rough, smooth, line, trend]
         self.relevance = Parameter((len(self.numbers) + codes.shape[1],), _RELEVANCE)
         # These scales put two rows at a distance of about 1.
         deviations = target_deviation(self.segments.mode_share)
         city_block = 1 / (np.sum(deviations**2) + 2 * levels.differences or 1)
         euclidean = np.sqrt(city_block / 2)
+        short = city_block / _SHORT_REACH
         band = partial(Band, levels, self.relevance, radius=city_block)
         self.bands = [
             band(Laplacian, rough, city_block),
+            band(Laplacian, rough, short, radius=short, weight=_SHORT_WEIGHT),
             band(MaternKernel, smooth, euclidean, mixed=True),
-            band(Gaussian, line, euclidean),
-            band(Linear, line, euclidean, weight=_LINEAR_WEIGHT),
+            band(Gaussian, line, euclidean, whitened=True),
+            band(Linear, trend, euclidean, weight=_LINEAR_WEIGHT),
         ]
         self.log_noise = Parameter((1,), _LOG_NOISE)
         self.parameters = [self.relevance, self.log_noise]
@@ -71,17 +83,26 @@ class Mixture:
         self.parameters = [p for p in self.parameters if p.value.size]
 
     def learn(self, rng: np.random.Generator) -> None:
-        """Descend the leave-one-out loss of small random batches of the rows."""
+        """Descend the leave-one-out loss of small batches of the rows."""
         size = len(self.targets.values)
-        batch, steps = _schedule(size)
-        waiting = np.arange(0)
+        batch, steps = schedule(size)
+        batches, similarities = random_batches(size, batch, rng), None
         for step in range(1, steps + 1):
-            if len(waiting) < batch:
-                waiting = rng.permutation(size)
-            rows, waiting = waiting[:batch], waiting[batch:]
+            late = size > LARGE_TABLE and step > _RANDOM_STEPS * steps
+            if late and (similarities is None or step % _STALE_STEPS == 0):
+                similarities = self.similarities()
+            if similarities and step % 2 == 0:
+                rows = neighbourhoods(similarities, size, batch, rng)
+            else:
+                rows = next(batches)
             self.add_gradients(rows)
             for parameter in self.parameters:
                 parameter.descend(step, steps)
+
+    def similarities(self) -> Callable[[Indices], Vector]:
+        """Return what gives the first band's kernel between some rows and all."""
+        kernel, A = self.bands[0].embedded(slice(None))
+        return lambda rows: kernel.block(A[rows], A)
 
     def add_gradients(self, rows: Indices) -> None:
         """Add to each parameter the gradient that these rows estimate for all rows."""
@@ -97,18 +118,22 @@ class Mixture:
         outer = kernel_gradient(inverse, targets)
         outer *= len(self.targets.values) / len(rows)
         self.log_noise.gradient += outer.diagonal() @ ridge
-        for by_input in map_blocks(lambda backward: backward(outer), backwards):
+        # Bands share curves and the relevance, so those are added to on one thread.
+        shared = map_blocks(lambda backward: backward(outer), backwards)
+        for band, (by_input, by_value) in zip(self.bands, shared, strict=True):
             self.relevance.gradient += by_input
+            band.curve.add_gradient(by_value, rows)
 
     def finished(self, trends: Vector | bool = False) -> tuple[Bands, float]:
         """Return the bands, which work on raw inputs, and their noise.
 
         Beyond the data only the linear band goes on, at the ends that ``trends`` marks.
         """
+        *bounded, trend = self.curves
         warp = self._warp(
-            [band.curve.tables(band.kernel is Linear and trends) for band in self.bands]
+            [*(curve.tables() for curve in bounded), trend.tables(trends)]
         )
-        kernels = [band.finished(place) for place, band in enumerate(self.bands)]
+        kernels = [band.finished(self.curves.index(band.curve)) for band in self.bands]
         weights = np.array([band.weight() for band in self.bands])
         noise = np.exp(self.log_noise.value[0]) / weights.sum() + NOISE_RANGE[0]
         return Bands(kernels, weights / weights.sum(), warp), float(noise)
@@ -125,12 +150,3 @@ class Mixture:
         starts[first:, 0], slopes[:, first:last, 0] = 0, 1
         gaps[:, first:last], gaps[:, last:] = -1, 1
         return Warp(self.n_features, columns, starts, levels, slopes, gaps)
-
-
-def _schedule(size: int) -> tuple[int, int]:
-    """Return the rows in a batch and the number of steps."""
-    if size > _LARGE_TABLE:
-        return _LARGE_BATCH, min(size // _ROWS_PER_STEP, _MOST_STEPS)
-    # Steps on all the rows would fit their noise too closely; halves do not.
-    batch = min(size, max(size // 2, _LEAST_BATCH), _SMALL_BATCH)
-    return batch, min(size // 3, _SMALL_TABLE_STEPS)

@@ -8,8 +8,6 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.threads import spans
-from sklearn_rkbs.measures._kernel import Kernel
-from sklearn_rkbs.measures.categorical import AdditiveCategorical, Categorical
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Linear
 from sklearn_rkbs.measures.learned._curves import target_deviation
@@ -19,12 +17,8 @@ from sklearn_rkbs.measures.learned.warp import Clip
 
 # The moments are summed over blocks of 32 MiB, to spare a copy of X.
 _BLOCK_ENTRIES = 2**22
-# Each band's kernel, the square of its scale, and how it reads categories.
-_BANDS = [
-    (Linear, 2, AdditiveCategorical),
-    (Gaussian, 1, Categorical),
-    (Gaussian, 3, Categorical),
-]
+# Each band's kernel, and the square of its scale.
+_BANDS = [(Linear, 2), (Gaussian, 1), (Gaussian, 3)]
 
 
 def wide_bands(X: Array, weights: Vector, categorical: Vector) -> Bands:
@@ -39,13 +33,11 @@ def wide_bands(X: Array, weights: Vector, categorical: Vector) -> Bands:
     unit = 1 / (2 * np.sum(deviations**2) + 4 * levels.differences or 1)
     scales = deviations * np.sqrt(unit) / np.sqrt(np.where(varies, variances, 1))
     center = None if sparse.issparse(X) else means
-    kernels: list[Kernel] = []
-    for kind, square, join in _BANDS:
-        kernel = kind(np.sqrt(square) * scales, center)
-        radii = np.full(levels.bounds[-1], 2 * square * unit)
-        kernels.append(
-            join(kernel, coded, radii, levels.bounds) if len(coded) else kernel
-        )
+    radii = np.full(levels.bounds[-1], 2 * unit)
+    kernels = [
+        levels.joined(kind(np.sqrt(square) * scales, center), coded, square * radii)
+        for kind, square in _BANDS
+    ]
     # One input among so many matters little, until it is far beyond its range.
     low, high = _ranges(X)
     clip = Clip(2.0 * low - high, 2.0 * high - low, np.where(categorical, -1, means))

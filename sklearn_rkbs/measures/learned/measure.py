@@ -34,7 +34,7 @@ _EVIDENCE_ROWS = 1500
 class LearnedMeasure(BaseEstimator):
     """Learns the bands of ``kernel="auto"`` from training data.
 
-    It learns an increasing curve and a scale for each input, the weights of four bands
+    It learns an increasing curve and a scale for each input, the weights of five bands
     on them, and the ridge strength that suits those bands. Input with more than 1,000
     columns gets only weights and a strength, and stays sparse if it is.
 
@@ -61,7 +61,7 @@ class LearnedMeasure(BaseEstimator):
     >>> X, y = make_friedman1(200, noise=1, random_state=0)
     >>> learned = LearnedMeasure().fit(X, y)
     >>> [type(kernel).__name__ for kernel in learned.bands_.kernels]
-    ['Laplacian', 'MaternKernel', 'Gaussian', 'Linear']
+    ['Laplacian', 'Laplacian', 'MaternKernel', 'Gaussian', 'Linear']
     """
 
     categorical_features: Any = "from_dtype"  # For one that was stored without it.

@@ -1,0 +1,53 @@
+"""Which rows each step of the descent sees."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Indices, Vector
+
+# A step costs the cube of its batch. Only a large table repays more and larger steps:
+# one for every so many rows.
+LARGE_TABLE, _LARGE_BATCH, _ROWS_PER_STEP, _MOST_STEPS = 3000, 512, 60, 150
+_LEAST_BATCH, _SMALL_BATCH, _SMALL_TABLE_STEPS = 32, 384, 50
+# Enough neighbours that most of them have their own nearest ones among the others.
+_NEIGHBOURHOOD = 128
+
+
+def schedule(size: int) -> tuple[int, int]:
+    """Return the rows in a batch and the number of steps."""
+    if size > LARGE_TABLE:
+        return _LARGE_BATCH, min(size // _ROWS_PER_STEP, _MOST_STEPS)
+    # Steps on all the rows would fit their noise too closely; halves do not.
+    batch = min(size, max(size // 2, _LEAST_BATCH), _SMALL_BATCH)
+    return batch, min(size // 3, _SMALL_TABLE_STEPS)
+
+
+def random_batches(
+    size: int, batch: int, rng: np.random.Generator
+) -> Iterator[Indices]:
+    """Go through the rows again and again, each time in a new order."""
+    while True:
+        order = rng.permutation(size)
+        yield from order[: size - size % batch].reshape(-1, batch)
+
+
+def neighbourhoods(
+    similarities: Callable[[Indices], Vector],
+    size: int,
+    batch: int,
+    rng: np.random.Generator,
+) -> Indices:
+    """Return the rows nearest to a few random ones, which have the table's own density.
+
+    A random batch of a large table is far sparser than the rows of the final fit, so it
+    favours too wide a kernel, and seldom holds a rare level twice.
+    """
+    centers = rng.choice(size, batch // _NEIGHBOURHOOD, replace=False)
+    taken = np.zeros(size, bool)
+    for row in similarities(centers):
+        # Ties, which rounding would settle, go by chance.
+        row *= 1 + 1e-6 * rng.random(size)
+        row[taken] = -1
+        taken[np.argpartition(row, -_NEIGHBOURHOOD)[-_NEIGHBOURHOOD:]] = True
+    return np.flatnonzero(taken)
