@@ -27,7 +27,8 @@ _WHITENING = Tuning(0.06, precision=30)
 # Inputs are collinear if most directions have under this share of the mean variance.
 # Whitening other inputs mostly stretches noise.
 _COLLINEAR = 0.01
-# A direction with less than this share of the mean variance is stretched no further.
+# The stretch is greatest at this share of the mean variance. It falls to none where the
+# rows do not vary at all, as they say nothing about that direction.
 _LEAST_VARIANCE = 1e-6
 
 
@@ -41,7 +42,8 @@ class Whitening:
     def __init__(self, values: Vector, shares: Vector) -> None:
         variances, self.axes = np.linalg.eigh(values.T * shares @ values)
         self.variances = np.maximum(variances, 0) / variances.mean()
-        self.logs = -np.log(self.variances + _LEAST_VARIANCE) / 2
+        floored = self.variances + _LEAST_VARIANCE
+        self.logs = np.log((self.variances + _LEAST_VARIANCE**2) / floored**2) / 2
         self.power = Parameter((1,), _WHITENING)
 
     def matrices(self) -> tuple[Vector, Vector]:

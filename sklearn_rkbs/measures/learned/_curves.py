@@ -43,6 +43,9 @@ class Segments:
         self.shares = weights / weights.sum()
         self.starts = np.full(shape, np.inf)
         self.widths, self.log_density = np.zeros(shape), np.zeros(shape)
+        #: Collinear columns go on for a whole range beyond the data. Levelling off a
+        #: few of them would take a row out of the thin space in which the others lie.
+        self.collinear = False
         self.mode_share = np.zeros(X.shape[1])
         for j, column in enumerate(X.T):
             self._cut(j, column)
@@ -70,12 +73,13 @@ class Segments:
     def outer_starts(self) -> Vector:
         """Return the starts with one more segment at each end, for values far out."""
         columns, count = np.arange(len(self.starts)), (self.widths > 0).sum(axis=1)
-        starts = np.pad(self.starts, [(0, 0), (1, 1)], constant_values=np.inf)
-        starts[:, :2] = self.starts[:, :1] - _MARGIN * self.widths[:, :1]
         last = columns, count - 1
-        starts[columns, count + 1] = (
-            self.starts[last] + (1 + _MARGIN) * self.widths[last]
-        )
+        below, above = _MARGIN * self.widths[:, 0], _MARGIN * self.widths[last]
+        if self.collinear:
+            below = above = self.widths.sum(axis=1)
+        starts = np.pad(self.starts, [(0, 0), (1, 1)], constant_values=np.inf)
+        starts[:, :2] = (self.starts[:, 0] - below)[:, None]
+        starts[columns, count + 1] = self.starts[last] + self.widths[last] + above
         return starts
 
     def levels(self, slopes: Vector) -> Vector:

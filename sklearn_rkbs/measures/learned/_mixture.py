@@ -76,6 +76,7 @@ class Mixture:
             band(Gaussian, line, euclidean, whitened=True),
             band(Linear, trend, euclidean, weight=_LINEAR_WEIGHT),
         ]
+        self.segments.collinear = any(band.whitening for band in self.bands)
         self.log_noise = Parameter((1,), _LOG_NOISE)
         self.parameters = [self.relevance, self.log_noise]
         self.parameters += rough.parameters + smooth.parameters
