@@ -16,6 +16,7 @@ SECTIONS = {
         searches.cv_estimators,
         searches.parallel_search,
         small_jobs.two_hundred_rows,
+        small_jobs.one_default_prediction,
         small_jobs.start_up,
         small_jobs.neighbours,
         machine.shares_of_the_machine,

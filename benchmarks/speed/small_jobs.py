@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.svm import SVR
 from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.kernel_machines import machines
@@ -53,6 +54,22 @@ def two_hundred_rows():
         )
     fit.close()
     predict.close()
+
+
+def one_default_prediction():
+    arrays = Comparison("one default prediction", 1 / 1.5)
+    frames = Comparison("the same from a frame", 1 / 1.5)
+    for name, rows in [("concrete", 500), ("ccpp", 4000), ("compactiv", 4000)]:
+        X, y = standardised(name, rows)
+        for comparison, table in [
+            (arrays, X),
+            (frames, pd.DataFrame(X).add_prefix("x")),
+        ]:
+            models = BanachKernelRidge().fit(table, y), SVR().fit(table, y)
+            times = (timed(partial(model.predict, table[:1]))[0] for model in models)
+            comparison.add(name, *times)
+    arrays.close()
+    frames.close()
 
 
 def start_up():

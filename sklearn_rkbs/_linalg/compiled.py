@@ -134,6 +134,18 @@ def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
                 row[j] = line[j]
 
 
+@functools.partial(compiled, reordered=True)
+def sum_differences_by_pair(A: Array, B: Array, squared: bool, out: Array) -> None:
+    """Do the same for so few rows of A that they would not repay transposing B."""
+    for i in range(A.shape[0]):
+        for j in range(B.shape[0]):
+            total = A.dtype.type(0)
+            for k in range(A.shape[1]):
+                difference = A[i, k] - B[j, k]
+                total += difference * difference if squared else abs(difference)
+            out[i, j] = total
+
+
 @compiled
 def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) -> None:
     """Write ``exp(-distances) @ weights`` without ever leaving the fastest cache."""

@@ -10,6 +10,8 @@ from sklearn_rkbs._linalg import compiled
 
 # Above this many columns a matrix product beats the loop over differences.
 _LOOP_COLUMNS = 16
+# Up to this many rows, any work on the other side alone would take most of the time.
+_FEW_ROWS = 2
 # A matrix product errs by the rounding of the rows' squared lengths. Up to this one,
 # that leaves a kernel 12 digits in float64.
 _FAR = 1e4
@@ -34,7 +36,7 @@ def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
         total += (A * A).sum(axis=1)[:, None]
         total += (B * B).sum(axis=1)
         return np.maximum(total, 0, order="C")
-    if exact or (on_host(A) and A.shape[1] <= _LOOP_COLUMNS):
+    if exact or (on_host(A) and (A.shape[1] <= _LOOP_COLUMNS or len(A) <= _FEW_ROWS)):
         return _summed_differences(A, B, squared=True)
     xp = namespace(A)
     a, b = xp.vecdot(A, A)[:, None], xp.vecdot(B, B)[:, None]
@@ -57,7 +59,9 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     shape = (A.shape[0], B.shape[0])
     if on_host(A):
         out = np.empty(shape, A.dtype)
-        compiled.sum_differences(plain(A), plain(B), squared, out)
+        few = len(A) <= _FEW_ROWS
+        loop = compiled.sum_differences_by_pair if few else compiled.sum_differences
+        loop(plain(A), plain(B), squared, out)
         return out
     out = xp.zeros(shape, dtype=A.dtype, device=A.device)
     for k in range(A.shape[1]):

@@ -1,10 +1,10 @@
 """Fitted functions, several at a time, stored as plain arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -21,15 +21,20 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.streams import map_rows
 from sklearn_rkbs._linalg.nystroem import embedding_step
 from sklearn_rkbs.measures._chain_rule import (
+    InputMap,
     pull_back,
     push_forward,
 )
 from sklearn_rkbs.measures._derivatives import add_gradient, with_closed_form
 from sklearn_rkbs.measures.discrete import Bands, Inputs
-from sklearn_rkbs.measures.kernels import as_kernel
+from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.measures.learned.warp import Warp
 
+T = TypeVar("T")
+
+# Embedded centers are kept up to this many entries a band: 16 MiB.
+_KEPT_ENTRIES = 2**21
 #: Centers, the functions that they serve, and their coefficients in each band.
 _Run: TypeAlias = tuple[Array, Indices, list[tuple[int, Vector]]]
 
@@ -112,6 +117,23 @@ class FeatureExpansion(Expansion):
 class _SectionExpansion(Expansion):
     """Sums of kernel sections, whose kernels read the inputs through a warp."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k != "_embedded"}
+
+    def _kept(self, X: Array, embed: Callable[[], T]) -> T:
+        """Return ``embed()``, and keep it: for a few rows it is most of the work."""
+        usual = isinstance(X, np.ndarray) and X.dtype == np.float64
+        if usual and "_embedded" in vars(self):
+            return vars(self)["_embedded"]
+        embedded, measure = embed(), self.measure
+        # A user's function is wrapped for each call, in a lock that suits its thread.
+        built_in = isinstance(measure.warp, InputMap | None) and all(
+            isinstance(kernel, Kernel) for kernel in measure.kernels
+        )
+        if usual and built_in and len(self.coef) * X.shape[1] <= _KEPT_ENTRIES:
+            self._embedded = embedded
+        return embedded
+
     @abstractmethod
     def _runs(self) -> Iterator[_Run]: ...
 
@@ -170,7 +192,8 @@ class LandmarkExpansion(_SectionExpansion):
         return cls(measure, np.concatenate(parts) if parts else coef)
 
     def _values(self, X: Array) -> Vector:
-        dot = partial(self.measure.kernel_columns(X).dot, coefficients=self.coef)
+        columns = self._kept(X, partial(self.measure.kernel_columns, X))
+        dot = partial(columns.dot, coefficients=self.coef)
         return map_rows(X, dot, embedding_step(X))
 
     def _runs(self) -> Iterator[_Run]:
@@ -219,7 +242,7 @@ class KernelExpansion(_SectionExpansion):
         used = np.flatnonzero(self.eta.any(axis=0))
         queries = self.measure.embed(X, used)
         centers = self.centers if on_host(X) else like(dense(self.centers), X)
-        centers = self.measure.embed(centers, used)
+        centers = self._kept(X, partial(self.measure.embed, centers, used))
         for k, (kernel, A), (_, B) in zip(used, queries, centers, strict=True):
             for run, served in enumerate(self.served):
                 span = slice(int(self.bounds[run]), int(self.bounds[run + 1]))

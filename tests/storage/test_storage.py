@@ -232,3 +232,14 @@ def test_every_stored_model_has_a_record():
         recorded = {name for each, name in RECORDS if each == version}
         for suffix in FORMATS:
             assert models_of(version, suffix).keys() == recorded
+
+
+@pytest.mark.parametrize("n_components", ["auto", 20])
+def test_what_prediction_keeps_is_neither_stored_nor_stale(n_components):
+    model = BanachKernelRidge(n_components=n_components)
+    X, y = data_for(model)
+    stored = pickle.dumps(model.fit(X, y))
+    singly = [model.predict(row[None])[0] for row in X]
+    assert len(pickle.dumps(model)) == len(stored)
+    np.testing.assert_allclose(singly, pickle.loads(stored).predict(X), atol=1e-9)
+    assert_array_equal(model.fit(-X, y).predict(X), clone(model).fit(-X, y).predict(X))
