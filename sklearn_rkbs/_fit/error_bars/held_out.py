@@ -70,4 +70,8 @@ def _repeatable(model: Regression) -> Settings:
         choice.kernel, Landmarks
     ):
         choice = replace(choice, n_components=rank_of(model.measure))
-    return replace(model.settings, measure=choice)
+    settings = replace(model.settings, measure=choice)
+    if settings.loss.level is None:
+        return settings
+    # The automatic strength of a tail rests on a few rows, and leaps from fold to fold.
+    return replace(settings, alpha=[fit.alpha for fit in model.fits])
