@@ -60,7 +60,7 @@ def test_evidence_is_the_likelihood_of_contrasts_and_the_error_that_of_refits(rn
         solution = np.linalg.solve(system, np.vstack([y[rest], [0, 0]]))
         errors.append(y[i] - np.append(gram[i, rest], 1) @ solution)
     squares = np.mean(np.square(errors), axis=1)
-    assert evidence.error == pytest.approx(np.average(squares, weights=targets.weights))
+    assert_allclose(evidence.squares, targets.weights * squares)
 
 
 @pytest.mark.parametrize(("width", "n_targets"), [(1, 1), (3, 2)])
@@ -125,6 +125,17 @@ def test_a_symmetric_function_on_a_grid(frequency, rows):
     X, new = (np.linspace(-1, 1, size)[:, None] for size in (rows, 200))
     model = BanachKernelRidge().fit(X, np.cos(frequency * np.abs(X[:, 0])))
     assert rmse(np.cos(frequency * new[:, 0]), model.predict(new)) < 0.01
+
+
+def test_rows_that_crowd_around_a_minimum(rng):
+    def bowl(X):
+        return np.cosh(8 * (X[:, 0] - 0.3)) + (9 * X[:, 1] - 8 * X[:, 0] ** 2 - 4) ** 2
+
+    near = [0.3, 0.52] + 0.02 * rng.normal(size=(120, 2))
+    X, new = np.r_[rng.random((5, 2)), near[:20]], near[20:]
+    model = BanachKernelRidge().fit(X, bowl(X))
+    assert is_smooth(model)
+    assert rmse(bowl(new), model.predict(new)) < 0.05 * bowl(new).std()
 
 
 # The guarantees of every learned measure

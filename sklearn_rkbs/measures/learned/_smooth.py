@@ -33,14 +33,18 @@ _MOST_ROWS, _SEARCHED_ROWS = 1000, 300
 # A simulation seldom repeats a value; counts, ratings and rounded measurements do.
 _LEAST_DISTINCT = 0.9
 # The more rows, the dearer the search, and the better the mixture fits a function that
-# is worth it: it must leave less than (_CHEAP_ROWS / rows)^2 of the variance.
-_CHEAP_ROWS = 60
-# The smooth bands have been tuned to these rows, so they must win by a margin: in the
-# log posterior, by a constant and so much for each input; and in the leave-one-out
-# error, unless the posterior wins by so much for each row.
-_MARGIN, _MARGIN_PER_INPUT, _ERROR_RATIO, _DECISIVE_PER_ROW = 1.0, 0.5, 0.7, 0.5
-# With more than this share of the variance unexplained, the mixture is the safer one.
-_MOST_ERROR = 0.2
+# is worth it. Its median leave-one-out error must be below this many standard
+# deviations over the number of rows.
+_SCREEN = 30
+# The smooth bands have been tuned to these rows, so their log posterior must win by a
+# margin: a constant, and so much for each input.
+_MARGIN, _MARGIN_PER_INPUT = 1.0, 0.5
+# Their mean squared leave-one-out error must be below these shares of the mixture's and
+# of the variance,
+_ERROR_RATIO, _MOST_ERROR = 0.7, 0.2
+# unless they win by this much a row. Where rows crowd, as around an optimum, that error
+# shows only the few lone ones.
+_DECISIVE_PER_ROW = 0.75
 # The bands go on beyond an input's range by this share of it, and by so many of the
 # mean gaps between rows, since a small design falls short of the edges of its domain.
 _REACH, _REACH_IN_GAPS = 0.1, 4
@@ -75,7 +79,7 @@ def smooth_measure(
         terms = zip(mixture.masses(), mixture.embed(X), strict=True)
         gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
         rival = Evidence(gram, noise / unit, targets)
-        if rival.error > (_CHEAP_ROWS / len(X)) ** 2:
+        if np.median(rival.squares) > (_SCREEN / len(X)) ** 2:
             return mixture, noise
         point = _search(X, columns, targets, least, generator(random_state))
         if not _wins(point, rival, len(X), len(columns)):
@@ -126,11 +130,10 @@ def _finished(
 
 
 def _wins(point: Point, rival: Evidence, size: int, width: int) -> bool:
-    gain, error = rival.cost - point.cost, point.evidence.error
-    return (
-        gain > _MARGIN + _MARGIN_PER_INPUT * width
-        and error < _MOST_ERROR
-        and (error < _ERROR_RATIO * rival.error or gain > _DECISIVE_PER_ROW * size)
+    gain, error = rival.cost - point.cost, point.evidence.squares.mean()
+    closer = error < min(_ERROR_RATIO * rival.squares.mean(), _MOST_ERROR)
+    return gain > _MARGIN + _MARGIN_PER_INPUT * width and (
+        closer or gain > _DECISIVE_PER_ROW * size
     )
 
 

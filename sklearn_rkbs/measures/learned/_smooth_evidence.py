@@ -76,10 +76,10 @@ class Evidence:
         return self.root @ self.white.T
 
     @cached_property
-    def error(self) -> float:
-        """The mean squared leave-one-out error."""
+    def squares(self) -> Vector:
+        """Each row's weighted squared leave-one-out error."""
         errors = self.dual / np.vecdot(self.root, self.root)[:, None]
-        return float(np.mean(self.weights[:, None] * errors**2))
+        return self.weights * np.mean(errors**2, axis=1)
 
 
 @dataclass(frozen=True)
