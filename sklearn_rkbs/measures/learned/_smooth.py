@@ -33,9 +33,9 @@ _MOST_ROWS, _SEARCHED_ROWS = 1000, 300
 # A simulation seldom repeats a value; counts, ratings and rounded measurements do.
 _LEAST_DISTINCT = 0.9
 # The more rows, the dearer the search, and the better the mixture fits a function that
-# is worth it. Its median leave-one-out error must be below this many standard
-# deviations over the number of rows.
-_SCREEN = 30
+# is worth it. Its root mean square leave-one-out error, or its median one, must be
+# below so many standard deviations over the number of rows.
+_MEAN_SCREEN, _MEDIAN_SCREEN = 60, 30
 # The smooth bands have been tuned to these rows, so their log posterior must win by a
 # margin: a constant, and so much for each input.
 _MARGIN, _MARGIN_PER_INPUT = 1.0, 0.5
@@ -79,7 +79,7 @@ def smooth_measure(
         terms = zip(mixture.masses(), mixture.embed(X), strict=True)
         gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
         rival = Evidence(gram, noise / unit, targets)
-        if np.median(rival.squares) > (_SCREEN / len(X)) ** 2:
+        if not _is_promising(rival):
             return mixture, noise
         point = _search(X, columns, targets, least, generator(random_state))
         if not _wins(point, rival, len(X), len(columns)):
@@ -97,6 +97,13 @@ def _may_be_a_design(X: Vector, columns: Indices, targets: Targets) -> bool:
     # On a full grid, a symmetric function does repeat its values.
     cells = math.prod(len(np.unique(X[:, j])) for j in columns)
     return distinct >= _LEAST_DISTINCT * len(X) or cells == len(X)
+
+
+def _is_promising(rival: Evidence) -> bool:
+    squares = rival.squares * len(rival.squares) ** 2
+    return bool(
+        squares.mean() < _MEAN_SCREEN**2 or np.median(squares) < _MEDIAN_SCREEN**2
+    )
 
 
 def _search(
