@@ -1,62 +1,60 @@
 """
-Filling a six-year gap in atmospheric CO2
-=========================================
+Filling a gap in atmospheric CO2, and forecasting it
+====================================================
 
-Around its trend, the CO2 record of Mauna Loa (Keeling and Whorf) is mostly a yearly
-cycle and its harmonics. A Hilbert norm spreads its weight over all frequencies, so its
-fit fades away from the data. A small p puts the weight on the few that matter, and
-carries the cycle across the gap.
+The CO2 record of Mauna Loa (Keeling and Whorf) is a rising trend with a yearly cycle.
+Given only the dates of the raw record, the defaults find both, and carry them across a
+gap of six years and five years into the future. A searched RBF kernel sees no cycle
+where it has no data.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import GridSearchCV
 from statsmodels.datasets import co2
 
-from sklearn_rkbs import BanachKernelRidgeCV
-from sklearn_rkbs.inspection import SearchDisplay, SpectrumDisplay
+from sklearn_rkbs import BanachKernelRidge
+from sklearn_rkbs.inspection import SpectrumDisplay, spectral_lines
 
-monthly = co2.load_pandas().data["co2"].resample("MS").mean().dropna()
-years = (monthly.index.year + (monthly.index.month - 0.5) / 12).to_numpy()
-gap = (years > 1980) & (years < 1986)
-trend = np.polynomial.Polynomial.fit(years[~gap], monthly[~gap], 2)
-X, y = years[:, None], monthly.to_numpy() - trend(years)
+y = co2.load_pandas().data["co2"].resample("MS").mean().dropna()
+X = pd.DataFrame({"date": y.index}, index=y.index)
+gap, future = (y.index.year >= 1980) & (y.index.year < 1986), y.index.year >= 1997
+seen = ~gap & ~future
+
+banach = BanachKernelRidge().fit(X[seen], y[seen])
 
 # %%
-# The sinc kernel allows every angular frequency up to ``gamma``, here six cycles a
-# year. The folds are not shuffled, so each is a gap of its own, and the search
-# rewards what fills gaps.
+# scikit-learn's ``KernelRidge`` needs the dates as numbers, centred targets and a
+# search. The folds are not shuffled, so the search rewards what fills gaps.
 
-banach = BanachKernelRidgeCV(ps=[2, 1.5, 1.2, 1.1], kernel="sinc", gamma=12 * np.pi)
-banach.fit(X[~gap], y[~gap])
-grid = {"gamma": np.logspace(-2, 3, 6), "alpha": np.logspace(-3, 1, 5)}
-hilbert = GridSearchCV(KernelRidge(kernel="rbf"), grid).fit(X[~gap], y[~gap])
+years, mean = (y.index.year + y.index.month / 12).to_numpy()[:, None], y[seen].mean()
+grid = {"gamma": np.logspace(-4, 2, 7), "alpha": np.logspace(-4, 0, 5)}
+hilbert = GridSearchCV(KernelRidge(kernel="rbf"), grid).fit(years[seen], y[seen] - mean)
 
-shown = (years > 1977) & (years < 1989)
-_, ax = plt.subplots(figsize=(8, 3.2), layout="constrained")
-ax.axvspan(1980, 1986, color="0.94")
-ax.plot(years[shown & ~gap], y[shown & ~gap], "k.", label="training data")
-ax.plot(years[gap], y[gap], "k.", markerfacecolor="white", label="held out")
-for name, model, color in [
-    ("RBF KernelRidge", hilbert, "C1"),
-    (f"BanachKernelRidgeCV, p = {banach.p_:g}", banach, "C0"),
+_, ax = plt.subplots(figsize=(8, 3.4), layout="constrained")
+for part in (gap, future):
+    ax.axvspan(y.index[part][0], y.index[part][-1], color="0.94", zorder=0)
+ax.plot(y[seen], "k.", markersize=3, label="training data")
+ax.plot(y[~seen], "k.", markersize=5, markerfacecolor="white", label="held out")
+for name, predicted, color in [
+    ("searched RBF KernelRidge", hilbert.predict(years) + mean, "C1"),
+    ("BanachKernelRidge()", banach.predict(X), "C0"),
 ]:
-    error = root_mean_squared_error(y[gap], model.predict(X[gap]))
-    label = f"{name}: RMSE {error:.2f} ppm"
-    ax.plot(years[shown], model.predict(X[shown]), color, label=label, zorder=1)
-ax.set(xlabel="Year", ylabel="CO2 above its trend (ppm)", xlim=(1977, 1989))
+    error = root_mean_squared_error(y[~seen], predicted[~seen])
+    ax.plot(y.index, predicted, color, label=f"{name}: RMSE {error:.2f} ppm", zorder=1)
+ax.set(ylabel="CO2 (ppm)", xlim=(pd.Timestamp("1976"), y.index[-1]), ylim=(326, 378))
 _ = ax.figure.legend(loc="outside upper center", ncols=2, frameon=False)
 
 # %%
-# The search prefers a small p, and the fit has found the year, the half year and a
-# slow drift.
+# The fit has found the year and its first harmonics.
 
-_, (left, right) = plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")
-SearchDisplay.from_estimator(banach, score_name="R²", ax=left)
-left.legend(loc=(0.05, 0.2))
-SpectrumDisplay.from_estimator(banach, ax=right)
-right.set_xticks(2 * np.pi * np.arange(7), np.arange(7))
-right.set_xlabel("Cycles a year")
+pd.DataFrame(spectral_lines(banach))
+
+# %%
+# They are bands of the measure, beside those of the trend.
+
+SpectrumDisplay.from_estimator(banach)
 plt.show()

@@ -10,10 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_rkbs._backend.arrays import Vector, dense, to_host
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._columns import Schema
-from sklearn_rkbs._fit.automatic.cycles import dates_of
 from sklearn_rkbs.estimators._base import KernelMachine
 from sklearn_rkbs.measures._chain_rule import push_forward
 from sklearn_rkbs.measures.discrete import Nodes
+from sklearn_rkbs.measures.learned._cycles.measure import dates_of
 from sklearn_rkbs.measures.learned._cycles.search import Axis, find_lines
 from sklearn_rkbs.measures.passthrough import Passthrough
 from sklearn_rkbs.measures.periodic import Lines

@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
+from sklearn_rkbs._columns import Schema
+from sklearn_rkbs._columns.kinds import Dates
 from sklearn_rkbs.inspection import SpectrumDisplay, spectral_lines
-from sklearn_rkbs.measures import Bands, Nodes, Periodic
+from sklearn_rkbs.measures import Bands, LearnedMeasure, Nodes, Periodic
 from sklearn_rkbs.measures.kernels import MaternKernel
 from sklearn_rkbs.measures.learned._cycles.likelihood import Likelihood
 from sklearn_rkbs.measures.learned._cycles.measure import find_cycles
@@ -36,8 +38,8 @@ def rmse(errors):
 
 
 def search(t, y, dates=False):
-    marks = np.ones(1, bool), np.array([dates])
-    return find_cycles(t[:, None], y[:, None], np.ones(len(y)), *marks, False)
+    schema = Schema(1, kinds={0: Dates.name} if dates else {})
+    return find_cycles(t[:, None], y[:, None], np.ones(len(y)), schema)
 
 
 @pytest.fixture(scope="module")
@@ -171,6 +173,25 @@ def test_a_cycle_beside_other_columns(table):
     for unknown in (np.nan, 1e100):
         new[:, 1] = unknown
         assert np.abs(model.predict(new) - new[:, 0] ** 2).max() < 1.5
+
+
+def test_the_learned_measure_is_that_of_the_default(table):
+    X, y, model = table
+    learned = LearnedMeasure().fit(X, y)
+    again = BanachKernelRidge(learned.noise_, kernel=learned.bands_).fit(X, y)
+    assert_allclose(again.predict(X + 0.1), model.predict(X + 0.1), atol=1e-3)
+
+
+def test_a_frame_of_many_columns_with_cycles_along_two():
+    rng = np.random.default_rng(0)
+    X = dated(500, "D").assign(shop=rng.choice(["a", "b"], 500))
+    X[list("pqrst")] = rng.uniform(0, 50, (500, 5))
+    y = (X["date"].dt.day_of_week > 4) + wave(X["p"], 2.2) + (X["shop"] == "a")
+    model = BanachKernelRidge().fit(X[:400], y[:400] + 0.2 * noise(400))
+    assert model.score(X[400:], y[400:]) > 0.98
+    lines = pd.DataFrame(spectral_lines(model))
+    assert lines["feature"][:2].tolist() == ["p", "date"]
+    assert lines["period"][1] == pd.Timedelta("7D")
 
 
 def test_units_order_and_weight_scale_do_not_matter(table):

@@ -4,12 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._checks import generator
 from sklearn_rkbs._columns import Schema
-from sklearn_rkbs._columns.kinds import KINDS, Dates
 from sklearn_rkbs._fit.automatic.measure import (
     Learned,
     learn_measure,
@@ -19,12 +15,11 @@ from sklearn_rkbs._fit.automatic.subsample import Subsample
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs.measures.discrete import Bands
-from sklearn_rkbs.measures.learned._cycles.measure import Cycles, find_cycles
-from sklearn_rkbs.measures.learned.measure import MAX_WARPED_COLUMNS
-
-# A lone column is searched on so many rows. That falls as the square of the columns,
-# down to the second number, and then as the columns to keep within the first.
-_MOST_ROWS, _TABLE_ROWS = 2**21, 2**14
+from sklearn_rkbs.measures.learned._cycles.measure import (
+    Cycles,
+    find_cycles,
+    searched_rows,
+)
 
 
 def learn_with_cycles(
@@ -35,18 +30,11 @@ def learn_with_cycles(
 ) -> Learned:
     """Return the measure of the table, joined by the bands of any cycles."""
     learn = partial(learn_measure, loss=loss, schema=schema, random_state=random_state)
-    size, width = rows.X.shape
-    if sparse.issparse(rows.X) or width > MAX_WARPED_COLUMNS:
+    if not len(chosen := searched_rows(rows.X, rows.weights, random_state)):
         return learn(rows)
-    count = max(_MOST_ROWS // width**2, min(_TABLE_ROWS, _MOST_ROWS // width))
-    chosen = np.arange(size)
-    if size > count:  # At random: any pattern in the choice would have its own lines.
-        chosen = np.sort(generator(random_state).choice(size, count, replace=False))
     part = Subsample.of(rows, chosen, loss.classifies).moved_to_host()
     X = np.asarray(part.X, dtype=np.float64)
-    cycles = find_cycles(
-        X, part.y, part.weights, ~schema.categorical, dates_of(schema), loss.robust
-    )
+    cycles = find_cycles(X, part.y, part.weights, schema, loss.robust)
     if cycles is None:
         return learn(rows)
 
@@ -58,12 +46,4 @@ def learn_with_cycles(
 
     least = least_label_noise(rows.y[:, 0]) if loss.classifies else 0.0
     bands, noise = cycles.measure(others, least, random_state)
-    bands.warp.set_params(encoding=schema.encoding)
     return Learned(bands, noise * part.unit)
-
-
-def dates_of(schema: Schema) -> Vector:
-    """Mark the columns that are read as days."""
-    kinds = (schema.kinds or {}).items()
-    dates = [k for k, name in kinds if isinstance(KINDS[name], Dates)]
-    return np.isin(np.arange(schema.width), dates)

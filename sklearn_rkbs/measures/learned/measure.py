@@ -15,6 +15,11 @@ from sklearn_rkbs._columns import Schema, read_training
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
+from sklearn_rkbs.measures.learned._cycles.measure import (
+    Cycles,
+    find_cycles,
+    searched_rows,
+)
 from sklearn_rkbs.measures.learned._evidence import fit_evidence
 from sklearn_rkbs.measures.learned._levels import gap_columns
 from sklearn_rkbs.measures.learned._mixture import Mixture
@@ -113,8 +118,20 @@ class LearnedMeasure(BaseEstimator):
             )
         for name, value in schema.attributes().items():
             setattr(self, name, value)
-        self.bands_, self.noise_ = learn_bands(
-            inputs, targets, weights, schema, self.random_state
+        seed, found = self.random_state, None
+
+        def learn(part: Cycles | None) -> tuple[Bands, float]:
+            if part is None:
+                return learn_bands(inputs, targets, weights, schema, seed)
+            return learn_bands(part.X, part.y - part.waves, part.weights, schema, seed)
+
+        if len(rows := searched_rows(inputs, weights, seed)):
+            numbers = inputs[rows].astype(np.float64)
+            found = find_cycles(numbers, targets[rows], weights[rows], schema)
+        self.bands_, self.noise_ = (
+            found.measure(lambda part: learn(part)[0], 0, seed)
+            if found
+            else learn(None)
         )
         return self
 

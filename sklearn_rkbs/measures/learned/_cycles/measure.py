@@ -5,25 +5,36 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.ndimage import median_filter
 
-from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
+from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector
 from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._checks import generator
+from sklearn_rkbs._columns import Schema
+from sklearn_rkbs._columns.kinds import KINDS, Dates
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Linear
 from sklearn_rkbs.measures.learned._cycles.harmonics import Cycle, gather
 from sklearn_rkbs.measures.learned._cycles.likelihood import Likelihood
+from sklearn_rkbs.measures.learned._cycles.screen import promising
 from sklearn_rkbs.measures.learned._cycles.search import Axis, Line, find_lines
 from sklearn_rkbs.measures.learned._targets import varying
 from sklearn_rkbs.measures.learned.warp import Clip
 from sklearn_rkbs.measures.passthrough import Passthrough
 
+# A lone column is searched on so many rows. That falls as the square of the columns,
+# down to the second number, and then as the columns to keep within the first.
+_MOST_ROWS, _TABLE_ROWS = 2**21, 2**14
+# Wider input has no column that matters enough by itself.
+_MOST_COLUMNS = 1000
 # Of several targets, so many principal components are searched.
 _COMPONENTS = 3
 # The columns' linear effects are taken out first, if there are so many rows for each.
 _ROWS_A_SLOPE, _MOST_SLOPES = 10, 100
+# More columns than this are screened first.
+_FEW_COLUMNS = 3
 # The likelihood sees so many rows. Half of them come in so many runs of neighbours.
 _ROWS, _RUNS = 700, 6
 # The log likelihood that growth, drift and trends must add together.
@@ -53,6 +64,7 @@ class Cycles:
     columns: list[_Column]
     #: The part of y that the lines explain.
     waves: Vector
+    schema: Schema
 
     def measure(
         self,
@@ -85,13 +97,14 @@ class Cycles:
                 best.theta[1] = best.priors[1].low
             best.theta[0] = np.log(max(np.exp(best.theta[0]), least_noise))
             bands, noise = _joined(best, other, self.X[:1])
+        bands.warp.set_params(encoding=self.schema.encoding)
         return bands, noise * float(self.weights[rows].mean())
 
     def _rows(self, rng: np.random.Generator) -> Indices:
         """Return rows that show both the whole span and the finest detail."""
-        if (size := len(self.X)) <= _ROWS:
-            return np.arange(size)
         order = np.argsort(self.X[:, self.columns[0].position], kind="stable")
+        if (size := len(order)) <= _ROWS:
+            return order
         priority, length = rng.random(size), _ROWS // (2 * _RUNS)
         for end in np.linspace(0, size, _RUNS + 1)[1:].astype(np.intp):
             priority[end - length : end] = 0
@@ -112,10 +125,30 @@ class Cycles:
         return likelihood
 
 
+def dates_of(schema: Schema) -> Vector:
+    """Mark the columns that are read as days."""
+    kinds = (schema.kinds or {}).items()
+    dates = [k for k, name in kinds if isinstance(KINDS[name], Dates)]
+    return np.isin(np.arange(schema.width), dates)
+
+
+def searched_rows(X: Array, weights: Vector, random_state: Any) -> Indices:
+    """Return the rows to search; none of sparse or wide input."""
+    rows, width = np.flatnonzero(weights), X.shape[1]
+    if sparse.issparse(X) or width > _MOST_COLUMNS:
+        return rows[:0]
+    count = max(_MOST_ROWS // width**2, min(_TABLE_ROWS, _MOST_ROWS // width))
+    if len(rows) <= count:
+        return rows
+    # At random: any pattern in the choice would have its own lines.
+    return np.sort(generator(random_state).choice(rows, count, replace=False))
+
+
 def find_cycles(
-    X: Vector, y: Vector, weights: Vector, numeric: Vector, dates: Vector, robust: bool
+    X: Vector, y: Vector, weights: Vector, schema: Schema, robust: bool = False
 ) -> Cycles | None:
-    """Search the columns that ``numeric`` marks. The weights must be positive."""
+    """Search the numbers and the dates. The weights must be positive."""
+    numeric, dates = ~schema.categorical, dates_of(schema)
     searched = np.flatnonzero(numeric)[varying(X[:, numeric])]
     if not (len(searched) and len(kept := varying(y))):
         return None
@@ -126,7 +159,10 @@ def find_cycles(
     directions = _directions(targets, weights)
     targets = _less_slopes(X[:, searched], targets @ directions.T, weights)
     columns, waves = [], np.zeros(targets.shape)
-    for j in searched[np.argsort(~dates[searched], kind="stable")]:
+    tried = searched
+    if len(searched) > _FEW_COLUMNS:
+        tried = searched[dates[searched] | promising(X[:, searched], targets, weights)]
+    for j in tried[np.argsort(~dates[tried], kind="stable")]:
         if (axis := Axis.of(X[:, j], bool(dates[j]))) is None:
             continue
         lines: list[Line] = []
@@ -143,7 +179,7 @@ def find_cycles(
     explained = np.zeros(y.shape)
     explained[:, kept] = waves @ directions * scales[kept]
     rows = _inliers(X[:, columns[0].position], y, explained) if robust else slice(None)
-    return Cycles(X[rows], y[rows], weights[rows], columns, explained[rows])
+    return Cycles(X[rows], y[rows], weights[rows], columns, explained[rows], schema)
 
 
 def _fenced(y: Vector) -> Vector:

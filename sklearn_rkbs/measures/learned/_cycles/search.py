@@ -17,13 +17,15 @@ from sklearn_rkbs.measures.periodic import MONTH, YEAR, calendar_days
 #: The periods, in days, that dates are expected to have.
 CALENDAR = (1.0, 7.0, MONTH, YEAR)
 #: A period must fit into the data so many times: one of those, and any other.
-EXPECTED_REPEATS, _REPEATS = 1.8, 3.5
+EXPECTED_REPEATS, _REPEATS = 1.8, 2.8
+# Within this factor of so few, a smooth curve passes for a wave: a line costs twice.
+_FEW_REPEATS = 1.5
 #: So many harmonics of an expected period are expected too.
 EXPECTED_HARMONICS = 4
 # A column with fewer distinct values is as well served by a level for each.
 _FEWEST_DATES, _FEWEST_NUMBERS = 12, 24
-# The bulk of a column lies between these quantiles, and far values a bulk beyond.
-_BULK = (0.1, 0.9)
+#: The bulk of a column lies between these quantiles, and far values a bulk beyond.
+BULK = (0.1, 0.9)
 # Off a grid, frequencies are sought up to this many cycles for each row; where rows
 # come in bursts, up to the second.
 _CYCLES_A_ROW, _MOST_CYCLES_A_ROW = 2, 16
@@ -35,13 +37,16 @@ _MONTHLY = 0.1
 _MARGIN, _EXPECTED_COST = 9.0, 8.5
 # A peak is tried if the periodogram promises this share of its cost, and this share of
 # the best peak. Lower ones may be its leakage.
-_PROMISE, _ROUND_SHARE = 0.55, 0.1
+_PROMISE, _ROUND_SHARE = 0.5, 0.1
+# Lines hide each other as noise does. So one that gains this share of its cost is taken
+# on trial, until those on trial owe so many costs.
+_ON_TRIAL, _MOST_DEBT = 0.5, 2.5
 _MOST_ROUNDS, _LINES_A_ROUND, _MOST_LINES, _ROWS_A_LINE = 12, 16, 96, 8
 # Among peaks that are equal to this share, the higher are aliases of the lowest.
 _ALIAS = 0.9
 # Lines are resolved from this many cycles per span apart. Within the second distance
 # of a line with so many times its power, a peak is that line's drift.
-_RESOLVED, _SIDEBAND, _SIDEBAND_POWER = 0.9, 4.0, 10.0
+_RESOLVED, _SIDEBAND, _SIDEBAND_POWER = 0.9, 2.5, 10.0
 # A line with less than this share of the strongest's power is an error in fitting it.
 _FAINTEST = 1e-6
 # At half the rate of a grid a sine vanishes, but for this share of jitter.
@@ -73,7 +78,7 @@ class Axis:
         values = np.unique(column[~np.isnan(column)])
         if len(values) < (_FEWEST_DATES if dates else _FEWEST_NUMBERS):
             return None
-        low, high = values[(np.multiply(_BULK, len(values))).astype(np.intp)]
+        low, high = values[(np.multiply(BULK, len(values))).astype(np.intp)]
         rows = np.flatnonzero((column >= 2 * low - high) & (column <= 2 * high - low))
         values, places = np.unique(column[rows], return_inverse=True)
         origin, span = (values[0] + values[-1]) / 2, values[-1] - values[0]
@@ -83,7 +88,7 @@ class Axis:
         step, usual = np.maximum(gaps[[len(gaps) // 10, len(gaps) // 2]], TINY)
         most = np.clip(0.5 / usual / len(times), _CYCLES_A_ROW, _MOST_CYCLES_A_ROW)
         highest = min(0.5 / step, most * len(times))
-        lowest = _REPEATS * min(span * (_BULK[1] - _BULK[0]) / (high - low), _REPEATS)
+        lowest = _REPEATS * min(span * (BULK[1] - BULK[0]) / (high - low), _REPEATS)
         return cls(times, rows, places, origin, span, lowest, highest, dates, monthly)
 
     def expected(self) -> Vector:
@@ -126,6 +131,7 @@ def find_lines(axis: Axis, y: Vector, weights: Vector, searches: int) -> list[Li
         if not search.add_lines():
             break
         search.slide()
+    search.settle()
     search.slide()
     return search.lines
 
@@ -137,6 +143,8 @@ class _Search:
         self.axis, self.weights = axis, weights
         self.cost = _MARGIN + np.log(axis.highest * searches)
         self.lines: list[Line] = []
+        #: The gains less the costs of the first so many lines.
+        self.surpluses = [0.0]
         self.residual = y - weights @ y / len(y)
         self.background = Background.of(axis.times, weights, len(y) ** 2)
         self._remove_trend()
@@ -156,10 +164,18 @@ class _Search:
             if rank == 0:  # The walk may have been following this very line.
                 background = Background.likeliest(times, self.weights, rest)
             gain = self.background.loss(self.residual) - background.loss(rest)
-            if gain * (1 - 3 * len(self.lines) / len(times)) > cost * level:
+            gain *= (1 - 3 * len(self.lines) / len(times)) / level
+            if gain > cost * (_ON_TRIAL if cost >= self.cost else 1):
                 self.lines.append(line)
+                self.surpluses.append(self.surpluses[-1] + gain - cost)
                 self.residual, self.background = rest, background
-        return len(self.lines) > count
+        debt = max(self.surpluses) - self.surpluses[-1]
+        return len(self.lines) > count and debt < _MOST_DEBT * self.cost
+
+    def settle(self) -> None:
+        """Drop the last lines if, together, they have not repaid their costs."""
+        while len(self.lines) > np.argmax(self.surpluses):
+            self.residual = self.residual + self.lines.pop().values(self.axis.times)
 
     def slide(self) -> None:
         """Take a Gauss-Newton step in each frequency, given the other lines."""
@@ -192,6 +208,7 @@ class _Search:
         peaks = np.append(np.flatnonzero(free), nearest)
         frequencies = np.append(np.minimum(grid[free], axis.highest), expected)
         costs = np.repeat([self.cost, _EXPECTED_COST], [free.sum(), len(expected)])
+        costs[(costs == self.cost) & (frequencies < _FEW_REPEATS * axis.lowest)] *= 2
         levels, heights = local_levels(grid, gains, peaks), gains[peaks]
         kept = heights > np.where(costs < self.cost, 0.5, 1) * _PROMISE * costs * levels
         for line in self.lines:
