@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -11,19 +12,23 @@ from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_rkbs import _solver
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import ULPS, Vector
 from sklearn_rkbs._backend.threads import map_blocks, spans
+from sklearn_rkbs._fit import continuous, quadrature
 from sklearn_rkbs._fit.calibration import fit_sigmoids
 from sklearn_rkbs._fit.choose import Plan
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.sample import Fit
 from sklearn_rkbs._linalg.systems import SystemSolver
-from sklearn_rkbs._solver import Problem, Strength, WarmPath
+from sklearn_rkbs._solver import Options, Problem, Solution, Strength, WarmPath
 from sklearn_rkbs.exceptions import ConflictError
+from sklearn_rkbs.measures.discrete import DiscreteMeasure, Nodes
 
 # Pairs of classes of these sizes are too small for threads within, and large enough to
 # free the GIL. It takes some of them to pay for threads, which take a few at a time.
 _THREADED_ROWS, _THREADED_TASKS, _BATCH = (600, 3000), 10, 3
+# A solve that only shows where the mass lies may be this rough.
+_ROUGH_TOL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,28 +47,79 @@ class WarmStart:
 
     fits: list[Fit]
     p: float
+    measure: DiscreteMeasure
 
 
 def solve(plan: Plan, progress: Progress, start: WarmStart | None = None) -> Result:
     """Solve each task at its strength."""
-    return _result(plan, _fits(plan, progress, start))
+    if quadrature.splits(plan) > 1:
+        options = replace(plan.settings.options, tol=_ROUGH_TOL)
+        rough = replace(plan, settings=replace(plan.settings, options=options))
+        plan = quadrature.refined(plan, _fits(rough))
+    if (limits := continuous.support(plan)) is None:
+        return _result(plan, _fits(plan, progress, start))
+    resumed, start = _resumed(plan, limits, start)
+    located = _solve_tasks(resumed, progress, start, limits)
+    return _result(*continuous.with_nodes(plan, located))
 
 
-def solve_path(plan: Plan, grid: Sequence[list[Strength]]) -> list[Result]:
-    """Solve at each point of a grid, from strong to weak, each from those before it."""
-    settings = plan.settings
+def solve_path(
+    plan: Plan, grid: Sequence[list[Strength]], same_nodes: bool = False
+) -> list[Result]:
+    """Solve at each point of a grid, from strong to weak, each from those before it.
+
+    With ``same_nodes`` the results share the plan's sample, even at or near p = 1.
+    """
+    settings, limits = plan.settings, None if same_nodes else continuous.support(plan)
     order = np.argsort([-strengths[0].value for strengths in grid], kind="stable")
-    fits: list[list[Fit]] = [[] for _ in grid]
+    plans = [replace(plan, strengths=strengths) for strengths in grid]
+    if not same_nodes and quadrature.splits(plan) > 1:
+        return [solve(each, Progress()) for each in plans]
+    fits: list[list[Any]] = [[] for _ in grid]
     for problems in _problem_groups(plan):
         paths = {k: WarmPath(problem) for k, problem in problems.items()}
         for i, (k, path) in itertools.product(order, paths.items()):
             with _naming_rows(plan):
                 found = path.advance(grid[i][k], settings.regularizer, settings.options)
-            fits[i].append(plan.tasks[k].record(plan.sample, found))
-    return [
-        _result(replace(plan, strengths=strengths), each)
-        for strengths, each in zip(grid, fits, strict=True)
-    ]
+                fits[i].append(
+                    _finish(plans[i], k, path.problem, found, settings.options, limits)
+                )
+    solved = zip(plans, fits, strict=True)
+    if limits is None:
+        return [_result(*each) for each in solved]
+    return [_result(*continuous.with_nodes(*each)) for each in solved]
+
+
+def _finish(
+    plan: Plan,
+    index: int,
+    problem: Problem,
+    solution: Solution,
+    options: Options,
+    limits: Vector | None,
+) -> Any:
+    """Return a task's fit; within ``limits``, the continuous one with its nodes."""
+    if limits is None:
+        return plan.tasks[index].record(plan.sample, solution)
+    return continuous.Exchange(plan, index, limits, options).run(problem, solution)
+
+
+def _resumed(
+    plan: Plan, limits: Vector, start: WarmStart | None
+) -> tuple[Plan, WarmStart | None]:
+    """Add the nodes that an earlier fit found, if they are in the support."""
+    if not (start and start.p == 1 and isinstance(start.measure, Nodes)):
+        return plan, start
+    assert isinstance(plan.sample.measure, Nodes)
+    frequencies = np.asarray(start.measure.frequencies)
+    if frequencies.shape[1] != len(limits):
+        return plan, None
+    own = np.isin(frequencies, plan.sample.measure.frequencies)
+    if not (own | (np.abs(frequencies) <= (1 + ULPS) * limits)).all():
+        return plan, None
+    located = [continuous.Located(fit, frequencies) for fit in start.fits]
+    plan, fits = continuous.with_nodes(plan, located)
+    return plan, replace(start, fits=fits)
 
 
 def _result(plan: Plan, fits: list[Fit]) -> Result:
@@ -76,6 +132,16 @@ def _result(plan: Plan, fits: list[Fit]) -> Result:
 def _fits(
     plan: Plan, progress: Progress | None = None, start: WarmStart | None = None
 ) -> list[Fit]:
+    return _solve_tasks(plan, progress, start, None)
+
+
+def _solve_tasks(
+    plan: Plan,
+    progress: Progress | None,
+    start: WarmStart | None,
+    limits: Vector | None,
+) -> list[Any]:
+    """Return what ``_finish`` gives for each task."""
     sample, settings, count = plan.sample, plan.settings, len(plan.tasks)
     progress, p = progress or Progress(), settings.p
     if start and (len(start.fits), len(start.fits[0].eta)) != (
@@ -100,7 +166,7 @@ def _fits(
                 solution = _solver.solve(
                     problem, settings.regularizer, plan.strengths[index], options, point
                 )
-            fits.append(task.record(sample, solution))
+                fits.append(_finish(plan, index, problem, solution, options, limits))
         return fits
 
     return _in_batches(solve_batch, plan) if count > 1 else solve_batch(range(1))

@@ -17,7 +17,7 @@ from sklearn_rkbs._solver.problem import (
     Space,
 )
 from sklearn_rkbs._solver.solution import Certificate, Iterate, Solution, warn_if_short
-from sklearn_rkbs._solver.vanishing import steepest_slope
+from sklearn_rkbs._solver.vanishing import least_subgradient
 
 __all__ = [
     "Certificate",
@@ -33,9 +33,9 @@ __all__ = [
     "Strength",
     "WarmPath",
     "fit_offsets",
+    "least_subgradient",
     "solve",
     "start_from",
-    "steepest_slope",
     "typical_diagonal",
     "warn_if_short",
 ]

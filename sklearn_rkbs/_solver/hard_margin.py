@@ -70,7 +70,8 @@ def solve(problem: Problem, options: Options) -> Solution:
             continue
         else:
             status = "stalled"
-        return Solution(0.0, objective, gap, n_iter, status, point, tuple(used))
+        certificate = 0.0, objective, gap, n_iter, status
+        return Solution(*certificate, point, tuple(used), found.bound_point)
 
 
 def _least_squared_norm(violations: BoxLoss, point: Iterate) -> float:

@@ -199,7 +199,8 @@ class _Search:
         status = "converged" if self.gap <= self._allowed else short
         best = replace(self.best, proof=self._proof(norm))
         certificate = self.alpha, self.objective, self.gap, self.n_iter, status
-        return Solution(*certificate, best, tuple(self.used))
+        duals = tuple(self.duals[1:]) if best.proof is None else (best.proof,)
+        return Solution(*certificate, best, tuple(self.used), None, duals, self.reach)
 
     def _resume(self, start: Iterate) -> None:
         """Take up an earlier result, which for the same problem needs no more steps."""

@@ -1,5 +1,6 @@
 """What the solver returns."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -66,6 +67,10 @@ class Solution(Certificate):
     methods: tuple[Method, ...]
     #: The iterate whose dual vector gives the lower bound, if it is another.
     bound_point: Iterate | None = None
+    #: After a path search, the dual vectors whose lines give the lower bound.
+    duals: tuple[Vector, ...] = ()
+    #: The largest norm that the bound covers.
+    reach: float = math.inf
 
     @property
     def method(self) -> str:

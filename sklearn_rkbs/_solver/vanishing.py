@@ -30,11 +30,11 @@ _AIM, _STEEPEST_FALL = 20, 1e-3
 _SMOOTHING = 1e-6
 
 
-def steepest_slope(problem: Problem, options: Options) -> float:
-    """Return the fall of the loss per unit of norm at f = 0, to a relative ``tol``."""
+def least_subgradient(problem: Problem, options: Options) -> tuple[float, Vector]:
+    """Return the least N(a), to a relative ``tol``, and that a."""
     point, loss = dual.fit_offsets(problem), problem.loss.box
     if loss is None or loss.smooth or point.element.dual_norm == 0:
-        return point.element.dual_norm
+        return point.element.dual_norm, point.a
     tangent = _tangent(loss, problem.design @ point.offsets)
     problem = replace(problem, loss=tangent)
     point = replace(point, offsets=np.zeros_like(point.offsets))
@@ -46,11 +46,11 @@ def steepest_slope(problem: Problem, options: Options) -> float:
         point = _lessen(problem, strength, options, point)
         reach = point.factor * float(np.abs(point.element.values).max())
         if point.element.dual_norm <= negligible:
-            return 0.0
+            return 0.0, point.a
         if reach < _SHORT_REACH and point.element.dual_norm > _SETTLED * slope:
             break
         strength *= max(_AIM * reach, _STEEPEST_FALL)
-    return point.element.dual_norm
+    return point.element.dual_norm, point.a
 
 
 def _lessen(

@@ -73,7 +73,8 @@ def score_fold(
             continue
         previous = sample
         for k, plan in enumerate(plans):
-            path = solve_path(plan, strength_grid(plan, candidates.alphas))
+            grid = strength_grid(plan, candidates.alphas)
+            path = solve_path(plan, grid, same_nodes=True)  # To be evaluated together.
             params = {"p": candidates.ps[j], "regularizer": candidates.regularizers[k]}
             scores[:, j, k] = [
                 scorer(each, test.X, test.y)

@@ -202,7 +202,8 @@ class KernelMachine(AnalysisMixin, Estimator):
     def _warm_start(self) -> WarmStart | None:
         if not (self.warm_start and "_fits" in vars(self)):
             return None
-        return WarmStart([Fit(**fields) for fields in self._fits], self.p_)
+        fits = [Fit(**fields) for fields in self._fits]
+        return WarmStart(fits, self.p_, self.measure_)
 
     def _predicted(
         self, X: ArrayLike, finish: Callable[[Vector], Vector], method: str

@@ -28,6 +28,8 @@ _NODES_PER_RADIAN, _FEWEST_IN_SPACE, _MOST_IN_SPACE = 128, 1024, 4096
 NODES_PER_ROW = 8
 # Beyond this, independent draws are nearly orthogonal and Sobol points no better.
 _SOBOL_DIMENSIONS = 1024
+# Beyond this share of a heavy tail's nodes, the data resolves the gaps between them.
+_BULK = 0.95
 # Points keep this far from 0 and 1, where quantile functions are infinite.
 _EDGE = 1e-12
 
@@ -57,6 +59,13 @@ class FourierMeasure(BaseEstimator, ABC):
         frequencies, weights = self._standard_nodes(count, n_features, random_state)
         return Nodes(frequencies * self.bandwidths(n_features), weights / weights.sum())
 
+    def limits(self, nodes: Nodes) -> Vector | None:
+        """Return the half-widths of the box of frequencies that p = 1 may draw on.
+
+        None, for a support that is no such box, keeps a fit on the nodes.
+        """
+        return None
+
     def node_count(self, spans: Vector, n_rows: int, transforms: bool = False) -> int:
         """Return enough nodes for this many rows, which range over these spans.
 
@@ -81,7 +90,17 @@ class FourierMeasure(BaseEstimator, ABC):
         return count
 
 
-class _GammaMeasure(FourierMeasure):
+class _Centred(FourierMeasure):
+    """A measure with mass all around 0. Its support is cut where the nodes end."""
+
+    #: The share of the nodes, along each input, that lie within the cut.
+    _covered = 1.0
+
+    def limits(self, nodes: Nodes) -> Vector:
+        return np.quantile(np.abs(nodes.frequencies), self._covered, axis=0)
+
+
+class _GammaMeasure(_Centred):
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = gamma
 
@@ -111,7 +130,7 @@ class Normal(_GammaMeasure):
 class Cauchy(_GammaMeasure):
     """The measure of the kernel exp(-gamma sum_i |x_i - y_i|)."""
 
-    _support_width = 64.0
+    _support_width, _covered = 64.0, _BULK
 
     def kernel(self, center: Vector | None = None) -> kernels.Kernel:
         return kernels.Laplacian(self.gamma, center)
@@ -131,13 +150,16 @@ class Uniform(_GammaMeasure):
     def kernel(self, center: Vector | None = None) -> kernels.Kernel:
         return kernels.Sinc(self.gamma, center)
 
+    def limits(self, nodes: Nodes) -> Vector:
+        return self.bandwidths(nodes.frequencies.shape[1])
+
     def _standard_nodes(
         self, count: int, n_features: int, random_state: Any
     ) -> tuple[Vector, Vector]:
         return 2 * _unit_points(count, n_features, random_state) - 1, np.ones(count)
 
 
-class Matern(FourierMeasure):
+class Matern(_Centred):
     """The Student t measure of the Matern kernel.
 
     Parameters
@@ -154,7 +176,7 @@ class Matern(FourierMeasure):
     (64, 3)
     """
 
-    _support_width = 32.0
+    _support_width, _covered = 32.0, _BULK
 
     def __init__(self, length_scale: Any = 1.0, nu: float = 1.5) -> None:
         self.length_scale = length_scale

@@ -9,10 +9,11 @@ from sklearn.base import clone
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._fit.choose import Plan, choose
+from sklearn_rkbs._fit.continuous import steepest_slope
 from sklearn_rkbs._fit.publish import per_problem
 from sklearn_rkbs._fit.read import read
 from sklearn_rkbs._fit.solve import solve_path
-from sklearn_rkbs._solver import steepest_slope, warn_if_short
+from sklearn_rkbs._solver import warn_if_short
 from sklearn_rkbs._tuning.paths import (
     check_alphas,
     first_alpha,
@@ -108,12 +109,8 @@ def vanishing_alpha(
     """
     model = _unfitted(estimator)
     growth = _slope_at_zero(model.regularizer)
-    plan, alphas = _plan(model, 1.0, X, y, sample_weight), []
-    for task in plan.tasks:
-        space = plan.sample.space(plan.settings.p, task.rows)
-        problem = task.problem(space, model.fit_intercept)
-        alphas.append(steepest_slope(problem, plan.settings.options) / growth)
-    return per_problem(alphas)
+    plan = _plan(model, 1.0, X, y, sample_weight)
+    return per_problem([steepest_slope(plan, task) / growth for task in plan.tasks])
 
 
 def _plan(model: KernelMachine, alpha: Any, X: Any, y: Any, sample_weight: Any) -> Plan:
