@@ -6,6 +6,7 @@ Every figure is an error on rows that neither a fit nor a search has seen.
 
 import argparse
 import time
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 
 from benchmarks import tables
 from sklearn_rkbs import BanachKernelRidge, BanachKernelRidgeCV, BanachSVC
+from sklearn_rkbs._linalg import nufft
 
 PS = (2, 1.5, 1.2, 1)
 TABLES = ("airfoil", "concrete", "wizmir", "puma32h", "phoneme", "spambase", "vehicle")
@@ -44,6 +46,27 @@ def co2(first_year):
     gap, y = (first_year <= years) & (years < first_year + 6), series.to_numpy()
     y = y - np.polynomial.Polynomial.fit(t[~gap], y[~gap], 2)(t)
     return t[~gap, None], y[~gap], t[gap, None], y[gap]
+
+
+def long_record(n_rows=20_000):
+    """Return twelve tones at random times with noise of 1, and 1,000 without."""
+    rng = np.random.default_rng(0)
+    t, frequencies = rng.uniform(0, 1000, (n_rows + 1000, 1)), rng.uniform(0.2, 3, 12)
+    y = np.cos(t * frequencies + rng.uniform(0, 6, 12)) @ rng.uniform(0.5, 1, 12)
+    return t[:n_rows], y[:n_rows] + rng.normal(size=n_rows), t[n_rows:], y[n_rows:]
+
+
+def compare_products(t, y, t_test, y_test):
+    """Return the time of a fit with non-uniform FFTs, and with dense products."""
+    model, row = BanachKernelRidge(kernel="sinc", gamma=np.pi), {}
+    model.fit(t[:2000], y[:2000])  # Compile and import.
+    for name, least in [("nufft", nufft._LEAST_ENTRIES), ("dense", np.inf)]:
+        with mock.patch.object(nufft, "_LEAST_ENTRIES", least):
+            start = time.process_time()
+            model.fit(t, y)
+            row[f"{name}_seconds"] = time.process_time() - start
+        row[f"{name}_rmse"] = root_mean_squared_error(y_test, model.predict(t_test))
+    return row | {"speedup": row["dense_seconds"] / row["nufft_seconds"]}
 
 
 def searched_rbf():
@@ -92,7 +115,7 @@ def show(title, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["tones", "co2", "tables"]
+    parts = ["tones", "co2", "long", "tables"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
@@ -102,6 +125,9 @@ def main():
     if "co2" in args.parts:
         rows = {year: compare_on_signal(*co2(year)) for year in (1970, 1980, 1990)}
         show("Mauna Loa: RMSE in ppm, by the first year of the gap", rows)
+    if "long" in args.parts:
+        rows = {20_000: compare_products(*long_record())}
+        show("A long record, by its rows: the target is a speedup of 20", rows)
     if "tables" in args.parts:
         rows = {name: compare_on_table(name, args.seeds) for name in TABLES}
         show("Tables: test error over that at p = 2", rows)

@@ -27,6 +27,7 @@ from sklearn_rkbs._linalg.peaks import FINEST, Box, DualFunction
 from sklearn_rkbs._solver import Options, Problem, Solution, Strength
 from sklearn_rkbs._solver.hard_margin import priced
 from sklearn_rkbs._solver.problem import PROGRESS
+from sklearn_rkbs._solver.solution import Status
 from sklearn_rkbs.measures.discrete import Nodes
 from sklearn_rkbs.regularizers import LossBound
 
@@ -77,7 +78,8 @@ def with_nodes(plan: Plan, located: list[Located]) -> tuple[Plan, list[Fit]]:
     fits = []
     for (fit, _), old, new in zip(located, used, others, strict=True):
         eta = np.bincount(new, fit.eta[old], len(weights))
-        halves = fit.coef.reshape(2, -1) if len(fit.coef) else []
+        # The fit of a warm start has no coefficients.
+        halves = fit.coef.reshape(-1, len(fit.eta))
         coef = np.ravel([np.bincount(new, half[old], len(weights)) for half in halves])
         fits.append(replace(fit, eta=eta, coef=coef))
     sample = Sample(Nodes(frequencies, weights), sample.X, sample.center)
@@ -267,7 +269,7 @@ class Exchange:
 
     def _located(self, solved: _Solved, bound: float) -> Located:
         solution = solved.solution
-        status = solution.status if solution.status == "stopped" else "stalled"
+        status: Status = "stopped" if solution.status == "stopped" else "stalled"
         status = "max_iter" if self.n_iter == self.options.max_iter else status
         solution = replace(
             solution,

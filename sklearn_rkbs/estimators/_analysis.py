@@ -221,11 +221,11 @@ class AnalysisMixin:
         errors = np.zeros(self._offsets.shape[0])
         if self.n_components_ and not isinstance(self.kernel, FeatureMeasure):
             plan = replace(plan, sample=_finer_sample(plan, 2 * self.n_components_))
-            fits = solve(plan, Progress()).fits
-            warn_if_short(fits, self.tol)
+            finer = solve(plan, Progress())
+            warn_if_short(finer.fits, self.tol)
             errors = relative_change(
                 partial(evaluate, self.function_, to_host(self._offsets)),
-                partial(evaluate, *functions(plan, [fits])),
+                partial(evaluate, *functions(finer.plan, [finer.fits])),
                 midpoints(self._profile["X"]),
             )
         return per_problem(errors.tolist())

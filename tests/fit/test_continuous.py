@@ -225,6 +225,5 @@ def test_near_1_the_quadrature_is_refined(n_features, span, p):
         clone(model).set_params(n_components=k * count).fit(X, y).objective_
         for k in (1, 32)
     )
-    print(model.objective_, plain, exact, count, model.n_components_)
     assert abs(model.objective_ - exact) < abs(plain - exact) / 10
     assert model.n_components_ < 4 * count
