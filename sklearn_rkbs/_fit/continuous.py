@@ -40,7 +40,7 @@ _MOST_POINTS, _POINTS_PER_NODE = 2**19, 16
 # A guard: the rounds end well before, by their gap or their patience.
 _MOST_ROUNDS, _PATIENCE = 100, 8
 # A round looks at two peaks for each node in use, and so many more.
-_LEAST_JOINING = 32
+_LEAST_JOINING = 128
 # Nodes within so many steps of the search's grid make one line, or else within so many.
 _LINE_WIDTHS = (0.75, 0.1)
 
@@ -61,7 +61,8 @@ def support(plan: Plan) -> Vector | None:
     if (limits := fourier.limits(nodes)) is None:
         return None
     most = max(_MOST_POINTS, _POINTS_PER_NODE * len(nodes.frequencies))
-    return limits if Box(plan.rows.X, limits).size <= most else None
+    box = Box(plan.rows.X, limits)
+    return limits if box.size <= most and not box.has_ridges else None
 
 
 def with_nodes(plan: Plan, located: list[Located]) -> tuple[Plan, list[Fit]]:
@@ -145,13 +146,17 @@ class _Dual:
         self.peaks = peaks[heights > self.on_nodes]
         #: An estimate of its N on the support; once proven, an upper bound.
         self.norm, self.proven = max(self.on_nodes, float(heights.max())), False
+        #: Whether that bound is far above every value that was met, as on a ridge.
+        self.loose = False
 
     def prove(self) -> None:
         """Bound N from above. A peak that the estimate had missed joins the others."""
         if not self.proven:
             bound, highest = self.function.bound(self.norm, self.tol)
-            if bound > (1 + 2 * self.tol) * self.norm:
+            height = float(self.function(highest[None])[0])
+            if height > self.norm:
                 self.peaks = np.vstack([self.peaks, highest])
+            self.loose = bound > (1 + self.tol / _BOUND_SHARE) * max(height, self.norm)
             self.norm, self.proven = bound, True
 
 
@@ -184,7 +189,8 @@ class Exchange:
                 for dual in best:
                     dual.prove()
                 bound = self._bound(solved, best)[0]
-                if last or self._suffices(solved, bound):
+                loose = any(dual.loose for dual in best)
+                if last or loose or self._suffices(solved, bound):
                     break
             peaks = [each for d in (duals, best) for each in self._bound(solved, d)[1]]
             centres = _centres(solved, self.box, _LINE_WIDTHS[0])[0]
@@ -206,8 +212,9 @@ class Exchange:
     def _duals(self, solved: _Solved) -> list[_Dual]:
         """Return the dual vectors that the solution's certificate rests on."""
         solution, point = solved.solution, solved.solution.point
-        # A relative error in N moves the bound by about N times the norm.
-        effect = max(point.element.dual_norm * point.norm, solution.objective / 10)
+        # A relative error in N moves the bound by N times the norm, and at a kink of
+        # the loss by up to the whole objective.
+        effect = max(point.element.dual_norm * point.norm, solution.objective)
         allowed = self._allowed(solved, solution.objective)
         tol = _BOUND_SHARE * (min(allowed / effect, 1.0) if effect else 1.0)
         vectors = solution.duals or [(solution.bound_point or point).a]
@@ -283,8 +290,10 @@ class Exchange:
 def _joined(solved: _Solved, *others: Vector) -> tuple[Vector, Vector]:
     """Return the nodes and then those of the others that are new, and eta on them."""
     known, eta = solved.frequencies, solved.eta
-    new = np.unique(np.vstack(others), axis=0)
-    new = new[~np.isin(new, known).all(axis=1)]
+    new = np.vstack(others)
+    alike = known[np.isin(known[:, 0], new[:, 0])]
+    firsts = np.unique(np.vstack([alike, new]), axis=0, return_index=True)[1]
+    new = new[firsts[firsts >= len(alike)] - len(alike)]
     return np.vstack([known, new]), np.append(eta, np.zeros(len(new)))
 
 

@@ -3,7 +3,7 @@
 Where |P| is largest its slope along any face of the box that holds the point is 0. A
 grid with points on the faces therefore has a point, at most h_i away along input i,
 where |P| is lower by at most sum_ij C_ij h_i h_j / 2, if C bounds P's second
-derivatives. Halving the cells that could hold the peak narrows that to any tolerance.
+derivatives. Splitting the cells that could hold the peak narrows that to any tolerance.
 
 C comes from Bernstein's inequality. With t_i = middle_i + radius_i cos(theta_i), a sum
 of waves is, up to a tail of Bessel functions, a trigonometric polynomial in theta. One
@@ -32,7 +32,9 @@ _MOST_CLIMBS = 20
 # Climbs that end within this many steps of the grid have found the same peak.
 _SAME_PEAK = 0.05
 # A ridge has ever more cells that could hold the peak. The bound stops at so many.
-_MOST_CELLS = 2**21
+_MOST_CELLS = 2**20
+# Inputs whose correlation matrix has a smaller eigenvalue make a ridge.
+_COLLINEAR = 1e-3
 #: No relative tolerance is finer than this.
 FINEST = 1e-13
 
@@ -69,6 +71,15 @@ class Box:
     def _angles(self) -> list[int]:
         return [_OVERSAMPLING * degree(phase / 2) or 1 for phase in self.phases]
 
+    @property
+    def has_ridges(self) -> bool:
+        """Whether the inputs are nearly collinear, so that P is flat along a line."""
+        x = (self.points - self.points.mean(axis=0))[:, self.rates > 0]
+        spreads = np.linalg.eigvalsh(
+            (x.T @ x) / np.outer(*[np.linalg.norm(x, axis=0)] * 2)
+        )
+        return bool((spreads < _COLLINEAR).any())
+
     def in_steps(self, frequencies: Vector) -> Vector:
         """Return the places of frequencies on the first grid."""
         return (frequencies - self.lower) / np.where(self.steps > 0, self.steps, np.inf)
@@ -92,11 +103,6 @@ class Box:
         ]
         share = math.cos(math.pi / 2 / _OVERSAMPLING) ** np.count_nonzero(self.phases)
         return Transform(self.points, _product(axes), _TAIL / 10), float(share)
-
-    @cached_property
-    def moves(self) -> Vector:
-        """The way to each neighbour on a grid, and to the point itself, in steps."""
-        return _product([np.array([0, -1, 1] if step else [0]) for step in self.steps])
 
 
 class DualFunction:
@@ -175,23 +181,25 @@ class DualFunction:
         The bound is within ``tol`` of the maximum, which is at least ``known``.
         """
         box, values, curvature = self.box, self.on_grid, self._curvature()
-        cells = np.rint(box.in_steps(box.grid.frequencies)).astype(np.int64)
-        last = box.intervals.astype(np.int64)
-        steps, best, highest = box.steps, -1.0, box.lower
+        cells, steps, total = box.grid.frequencies, box.steps.copy(), abs(self.a).sum()
+        best, highest = values.max(), cells[values.argmax()]
         rounding = ACCURACY * (10 + box.phases.sum() / 10) * np.linalg.norm(self.a)
-        while len(cells):
-            if values.max() > best:
-                best, highest = values.max(), box.lower + cells[values.argmax()] * steps
-            slack = steps @ curvature @ steps / 8
+        while True:
+            parts = steps * (curvature @ steps) / 8
+            bounds = np.minimum(values + parts.sum(), total)
             goal = max(known, best) * (1 + max(tol, FINEST))
-            cells = cells[values + slack > goal]
-            if not len(cells) or len(cells) > _MOST_CELLS / len(box.moves):
-                break
-            steps, last = steps / 2, 2 * last
-            halves = (2 * cells[:, None] + box.moves).reshape(-1, len(steps))
-            cells = _distinct(np.clip(halves, 0, last))
-            values = self(box.lower + cells * steps)
-        return float(max(goal, values.max() + slack) + rounding), highest
+            cells, values = cells[bounds > goal], values[bounds > goal]
+            if not 0 < len(cells) <= _MOST_CELLS:
+                return float(max(goal, bounds.max()) + rounding), highest
+            axis = parts.argmax()
+            steps[axis] /= 3
+            move = steps * (np.arange(len(steps)) == axis)
+            above = cells[cells[:, axis] + steps[axis] / 2 < box.upper[axis]] + move
+            below = cells[cells[:, axis] - steps[axis] / 2 > box.lower[axis]] - move
+            cells = np.vstack([cells, new := np.vstack([above, below])])
+            values = np.append(values, self(new))
+            if values.max() > best:
+                best, highest = values.max(), cells[values.argmax()]
 
     def _curvature(self) -> Vector:
         """Return bounds on the size of P's second derivatives in the box."""
@@ -199,17 +207,13 @@ class DualFunction:
         bounds = np.zeros((x.shape[1],) * 2)
         for i, j in itertools.combinations_with_replacement(range(x.shape[1]), 2):
             weights = self.a * x[:, i] * x[:, j]
-            tail = (x.shape[1] + 1) * _TAIL * np.abs(weights).sum()
+            total = np.abs(weights).sum()
+            tail = (x.shape[1] + 1) * _TAIL * total
             largest = np.abs(transform(weights)).max()
-            bounds[i, j] = bounds[j, i] = (largest + tail) / share + tail
+            bounds[i, j] = bounds[j, i] = min((largest + tail) / share + tail, total)
         return bounds
 
 
 def _product(axes: list[Vector]) -> Vector:
     """Return a row for each choice of an entry from each axis."""
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
-
-
-def _distinct(rows: Vector) -> Vector:
-    rows = rows[np.lexsort(rows.T)]
-    return rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]

@@ -151,9 +151,16 @@ def test_constant_and_repeated_inputs():
     X, y = tones(span=10)
     least = BanachKernelRidge(0.3, **SINC).fit(X, y).objective_
     padded = BanachKernelRidge(0.3, **SINC).fit(np.hstack([0 * X + 5, X]), y)
-    twice = clone(padded).set_params(gamma=1.5).fit(np.hstack([X, X]), y)
-    assert_allclose([padded.objective_, twice.objective_], least, rtol=1e-4)
+    assert_allclose(padded.objective_, least, rtol=1e-4)
+    # Collinear inputs stay on their nodes.
+    assert clone(padded).fit(np.hstack([X, 2 * X]), y).n_components_ == 4096
     assert np.ptp(clone(padded).fit(0 * X, y).predict(X)) < 1e-9
+
+
+def test_a_peak_in_a_corner_of_the_support():
+    X = np.random.default_rng(0).uniform(0, 4, (40, 2))
+    model = BanachKernelRidge(0.1, **SINC).fit(X, np.cos(3.1 * X.sum(axis=1)))
+    assert_allclose(model.measure_.frequencies[model.measure_.eta_.argmax()], 3)
 
 
 def test_targets_and_pairs_of_classes_are_as_if_alone():
