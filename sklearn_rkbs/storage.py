@@ -35,6 +35,7 @@ _CLASSES = {
     "measures.landmarks": ["Landmarks"],
     "measures.learned.measure": ["LearnedMeasure"],
     "measures.learned.warp": ["Clip", "Warp"],
+    "measures.local": ["Local"],
     "measures.passthrough": ["Passthrough"],
     "measures.periodic": ["Lines", "Periodic"],
     "regularizers": ["Ivanov", "Power"],

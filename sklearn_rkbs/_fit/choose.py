@@ -66,7 +66,10 @@ def choose(data: Data, settings: Settings) -> Plan:
     if settings.precomputed:
         measure = Bands([Precomputed(data.table.X)])
     center = _center(measure, rows, settings)
-    sample = Sample(choice.reduce(measure, rows.X, rows.weights), rows.X, center)
+    noise = learned.noise if learned else 0.0
+    smooth = loss.squared or loss.name == "log_loss"
+    reduced = choice.reduce(measure, rows.X, rows.weights, noise, smooth)
+    sample = Sample(reduced, rows.X, center)
     automatic = Automatic(
         observations, loss, measure, center, settings.p, settings.fit_intercept, learned
     )

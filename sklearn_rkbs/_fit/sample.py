@@ -19,6 +19,7 @@ from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
 from sklearn_rkbs._solver import Certificate, Iterate, Solution
 from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
 from sklearn_rkbs.measures.landmarks import Landmarks
+from sklearn_rkbs.measures.local import shared_cells
 from sklearn_rkbs.spaces.expansions import (
     Expansion,
     FeatureExpansion,
@@ -79,7 +80,8 @@ class Sample:
         else:
             assert isinstance(measure, Bands)
             self.X = _loaded(X)
-            self.components = BandComponents(measure.embed(self.X, self.active))
+            bands = measure.embed(self.X, self.active)
+            self.components = BandComponents(bands, shared_cells(bands))
             self.components.check_definite()
 
     def space(

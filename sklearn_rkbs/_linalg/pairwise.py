@@ -15,7 +15,7 @@ from sklearn_rkbs._backend.arrays import (
     take,
     to_host,
 )
-from sklearn_rkbs._backend.threads import block_entries, for_blocks, spans
+from sklearn_rkbs._backend.threads import block_entries, for_blocks, map_blocks, spans
 
 #: Gives the kernel matrix between two sets of rows.
 Block: TypeAlias = Callable[[Array, Array], Array]
@@ -30,6 +30,8 @@ _THREADED_WORK, _COST_OF_ENTRY = 2**23, 16
 _NARROW_INPUTS, _WIDE_TILE_COLUMNS = 64, 2048
 # Other tiles are long, but with enough rows to share the work done for each column.
 _TILE_ROWS, _TILE_COLUMNS = 128, 2**16
+# Below this many rows, the tiles on the diagonal leave symmetry little to save.
+_SYMMETRIC_ROWS = 1024
 
 
 class Pairwise(Protocol):
@@ -89,6 +91,8 @@ def kernel_matrix(terms: Sequence[Term]) -> Array:
 
 def kernel_product(block: Block, A: Array, B: Array, weights: Vector) -> Vector:
     """Return ``block(A, B) @ weights`` on the host, without forming the matrix."""
+    if A is B and on_host(A) and weights.ndim == 1 and len(weights) >= _SYMMETRIC_ROWS:
+        return _symmetric_product(block, A, weights)
     out = np.zeros((A.shape[0], *weights.shape[1:]))
     row_spans, column_spans = _tiles(A, B)
     parts = [(take(B, span), like(weights[span], A)) for span in column_spans]
@@ -100,3 +104,24 @@ def kernel_product(block: Block, A: Array, B: Array, weights: Vector) -> Vector:
 
     for_blocks(fill, row_spans, _threaded(A, B))
     return out
+
+
+def _symmetric_product(block: Block, A: Array, weights: Vector) -> Vector:
+    """Return ``block(A, A) @ weights`` from the tiles up to the diagonal."""
+    entries = block_entries(A, in_cache=A.shape[1] <= _NARROW_INPUTS)
+    size, tiles = A.shape[0], spans(A.shape[0], int(entries**0.5))
+    parts = [(span, take(A, span), like(weights[span], A)) for span in tiles]
+
+    def panel(index: int) -> Vector:
+        (rows, left, own), out = parts[index], np.zeros(tiles[index].stop)
+        for columns, right, other in parts[: index + 1]:
+            tile = block(left, right)
+            out[rows] += tile @ other
+            if columns != rows:
+                out[columns] += own @ tile
+        return out
+
+    total = np.zeros(size)
+    for part in map_blocks(panel, range(len(tiles))):
+        total[: len(part)] += part
+    return total

@@ -21,9 +21,10 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.factors import lower_factor
-from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram, KernelGram
+from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram
 from sklearn_rkbs._linalg.nufft import TransformedFeatures
 from sklearn_rkbs._linalg.pairwise import Pairwise
+from sklearn_rkbs._linalg.panels import CellGram
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._norms.nodes import NodeGram, NodeTerms
 from sklearn_rkbs._norms.weighting import HessianTerms
@@ -104,6 +105,8 @@ class BandComponents(Components):
     """Whole kernels, each with the rows as it reads them."""
 
     bands: Sequence[tuple[BandKernel, Array]]
+    #: The cell of each row; the kernels are 0 between cells. None if there is one.
+    cells: Vector | None = None
     computes_kernels = True
 
     def __post_init__(self) -> None:
@@ -129,9 +132,11 @@ class BandComponents(Components):
             return np.zeros((len(self.bands), self.size))
         if self._stack is not None:
             return self._stack @ a
+        # On all the rows, a product needs only half the entries.
+        at = slice(None) if 2 * len(support) > self.size else support
         lifted = np.array(
             [
-                kernel.product(Z, take(Z, support), a[support])
+                kernel.product(Z, take(Z, at) if at is support else Z, a[at])
                 for kernel, Z in self.bands
             ]
         )
@@ -173,12 +178,14 @@ class BandComponents(Components):
         summands: list[tuple[float, Pairwise, Array]] = [
             (float(eta[k]), bands[k][0], bands[k][1]) for k in _significant(eta)
         ]
-        return KernelGram(summands, low_rank, signs)
+        cells = np.zeros(self.size) if self.cells is None else self.cells
+        return CellGram(summands, low_rank, signs, cells)
 
     def restrict(self, rows: Indices | None) -> Components:
         if rows is None:
             return self
-        return BandComponents([(kernel, take(Z, rows)) for kernel, Z in self.bands])
+        bands = [(kernel, take(Z, rows)) for kernel, Z in self.bands]
+        return BandComponents(bands, None if self.cells is None else self.cells[rows])
 
     @cached_property
     def _stack(self) -> Vector | None:

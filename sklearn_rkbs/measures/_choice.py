@@ -23,6 +23,7 @@ from sklearn_rkbs._backend.streams import RowFunction, Stream, is_remote, sum_ro
 from sklearn_rkbs._backend.threads import OneAtATime, block_entries
 from sklearn_rkbs._checks import check_number, warn
 from sklearn_rkbs._linalg.nufft import can_transform
+from sklearn_rkbs._linalg.panels import MOST_ENTRIES
 from sklearn_rkbs._linalg.rows import MANY_ROWS
 from sklearn_rkbs.measures.discrete import (
     Bands,
@@ -45,12 +46,23 @@ from sklearn_rkbs.measures.kernels import (
     Polynomial,
     Precomputed,
 )
-from sklearn_rkbs.measures.landmarks import Landmarks, choose_landmarks
+from sklearn_rkbs.measures.landmarks import (
+    Landmarks,
+    choose_landmarks,
+    unexplained_variance,
+)
+from sklearn_rkbs.measures.learned.warp import Warp
+from sklearn_rkbs.measures.local import Local, localize
 
 # scikit-learn has these too. Each comes with the nearest kernel that is definite.
 _INDEFINITE = {"sigmoid": "rbf", "additive_chi2": "chi2"}
 # More rows get fewer landmarks, as each pass costs rows times landmarks.
 _LANDMARKS, _FEWER_LANDMARKS = 3072, 2048
+# Learned bands have a variance of about 1. They are rough if so many landmarks miss
+# this much of it.
+_TRIAL_LANDMARKS, _ROUGH = 512, 0.1
+# With more rows, the cells that memory allows would have fewer than 4,096 each.
+_MOST_ROWS = MOST_ENTRIES // 4096
 # Predictions take blocks of rows on several threads, however few rows were fitted.
 _FEWEST_ROWS = 256
 # Entries with a smaller relative standard deviation are equal, up to rounding.
@@ -187,19 +199,30 @@ class MeasureChoice:
         return self._measure(X, weights)
 
     def reduce(
-        self, measure: DiscreteMeasure, X: Array, weights: Vector
+        self,
+        measure: DiscreteMeasure,
+        X: Array,
+        weights: Vector,
+        noise: float = 0.0,
+        smooth: bool = False,
     ) -> DiscreteMeasure:
-        """Return bands as landmarks, if the parameters or the shape of X ask for it."""
+        """Return bands as landmarks or in cells, if the parameters or X ask for it.
+
+        ``noise`` is that of bands which were just learned. Cells need a smooth loss.
+        """
         if not isinstance(measure, Bands) or self._counted is None:
             return measure
-        count = self.n_components
-        if count == "auto":
-            # A kernel that scikit-learn has stays exact, as it is there.
-            many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
-            if not (many or is_remote(X)):
-                return measure
-            count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _FEWER_LANDMARKS
-        return choose_landmarks(measure, X, weights, count, self.random_state)
+        seed = self.random_state
+        if self.n_components != "auto":
+            return choose_landmarks(measure, X, weights, self.n_components, seed)
+        # A kernel that scikit-learn has stays exact, as it is there.
+        many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
+        if not (many or is_remote(X)):
+            return measure
+        if smooth and (local := _in_cells(measure, X, weights, noise, seed)):
+            return local
+        count = _LANDMARKS if X.shape[0] <= 4 * MANY_ROWS else _FEWER_LANDMARKS
+        return choose_landmarks(measure, X, weights, count, seed, noise * many)
 
     def check_size(self, X: Array) -> None:
         """Refuse more nodes or landmarks than memory can be counted on to hold."""
@@ -256,6 +279,22 @@ class MeasureChoice:
         if isinstance(kernel, DiscreteMeasure | FourierMeasure):
             return kernel
         return Bands([kernel if params is None else _bind(kernel, params, X)])
+
+
+def _in_cells(
+    bands: Bands, X: Array, weights: Vector, noise: float, random_state: Any
+) -> Bands | None:
+    """Return learned bands, whole or in cells, if they are too rough for landmarks."""
+    size = X.shape[0]
+    if not isinstance(bands.warp, Warp) or isinstance(X, Stream) or size > _MOST_ROWS:
+        return None
+    if not isinstance(bands.kernels[0], Local):
+        # Cells do not share their rows, which costs the more the noisier those are.
+        cost = 0.0 if size**2 <= MOST_ENTRIES else noise or np.inf
+        missed = unexplained_variance(bands, X, weights, _TRIAL_LANDMARKS, random_state)
+        if missed <= max(_ROUGH, cost):
+            return None
+    return localize(bands, X, random_state)
 
 
 def encoding_of(kernel: Any) -> dict[str, Any] | None:

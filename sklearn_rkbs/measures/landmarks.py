@@ -39,6 +39,9 @@ _RIDGE = 1e-3 * _SPANNED
 _LEAST_CANDIDATES, _CANDIDATES_PER_LANDMARK = 8192, 3
 # Pivots come in about this many batches: products are fast, and choices still adapt.
 _BATCHES = 32
+# A feature's trace is about its eigenvalue. Below this share of the ridge, a fit keeps
+# less than a third of it. A batch of so many pivots shows that.
+_LEAST_GAIN, _TELLING_BATCH = 0.5, 16
 # Rounding does not explain a residual this far below 0, as a share of the diagonal.
 _INDEFINITE = 1e-3
 # What a pivot explains of its own row says little about the unseen rows.
@@ -138,14 +141,39 @@ def _points_like(points: Any, X: Array) -> Array:
 
 
 def choose_landmarks(
-    bands: Bands, X: Array, weights: Vector, count: int, random_state: Any
+    bands: Bands,
+    X: Array,
+    weights: Vector,
+    count: int,
+    random_state: Any,
+    noise: float = 0.0,
 ) -> Landmarks:
     """Share at most ``count`` landmarks among the bands, but give each at least one.
 
     This is a randomly pivoted Cholesky factorisation of each band on a sample of the
     rows. The next batch of pivots goes to the band whose last batch explained most,
-    so a smooth band, or one of few inputs or little weight, gets few.
+    so a smooth band, or one of few inputs or little weight, gets few. It ends early
+    once a ridge of ``noise`` would shrink further features to little.
     """
+    X, factors = _factorise(bands, X, weights, count, random_state, noise)
+    X = X if on_host(X) else to_host(X)
+    points = [take(X, np.array(factor.pivots or [0])) for factor in factors]
+    return Landmarks(bands.kernels, points, bands.masses(), bands.warp)
+
+
+def unexplained_variance(
+    bands: Bands, X: Array, weights: Vector, count: int, random_state: Any
+) -> float:
+    """Return the mean of K(x, x) that so many landmarks leave out."""
+    factors = _factorise(bands, X, weights, count, random_state, 0.0)[1]
+    left = [np.average(each.residuals, weights=each.weights) for each in factors]
+    return float(bands.masses() @ left)
+
+
+def _factorise(
+    bands: Bands, X: Array, weights: Vector, count: int, random_state: Any, noise: float
+) -> tuple[Array, list["_PivotedFactor"]]:
+    """Return the sampled rows, and each band's factor there."""
     rng = generator(random_state)
     size = max(_LEAST_CANDIDATES, _CANDIDATES_PER_LANDMARK * count)
     rows, shares = _candidates(weights, size, rng)
@@ -159,11 +187,11 @@ def choose_landmarks(
     while queue and (left := count - sum(len(f.pivots) for f in factors)) > 0:
         _, k = heapq.heappop(queue)
         batch = min(left, len(factors[k].pivots), max(count // _BATCHES, 1))
-        if gain := masses[k] * factors[k].extend(batch, rng):
+        gain = masses[k] * factors[k].extend(batch, rng)
+        # The gain of a small batch is too much a matter of chance to end on.
+        if gain > _LEAST_GAIN * noise * (batch >= _TELLING_BATCH):
             heapq.heappush(queue, (-gain, k))
-    X = X if on_host(X) else to_host(X)
-    points = [take(X, np.array(factor.pivots or [0])) for factor in factors]
-    return Landmarks(bands.kernels, points, masses, bands.warp)
+    return X, factors
 
 
 def _candidates(

@@ -1,0 +1,122 @@
+"""Kernel matrices too large to keep whole, kept as the lower triangle of each cell.
+
+The cells are a partition of the rows, and the kernels are 0 between them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, like, take, to_host
+from sklearn_rkbs._backend.threads import STORED_BYTES, spans
+from sklearn_rkbs._linalg.gram import Attempt, BlockGram, Gram, Inverse, KernelGram
+
+#: The squared sizes of the cells may sum to this: their triangles fit in float32.
+MOST_ENTRIES = 2 * STORED_BYTES // 4
+# A panel of this many rows is still in the cache when its transpose is applied.
+_PANEL_ROWS = 128
+
+
+def rows_by_cell(cells: Vector) -> list[Indices]:
+    """Return the rows of each cell, given the cell of each row."""
+    return [np.flatnonzero(cells == cell) for cell in np.unique(cells)]
+
+
+class _Triangle(BlockGram):
+    """A symmetric matrix, held as panels of rows that end at the diagonal."""
+
+    def __init__(self, gram: KernelGram) -> None:
+        self.gram, self.size, self.single = gram, gram.size, gram.single
+        numbers = np.arange(self.size)
+        self.panels = [
+            (span, gram.block(numbers[span], numbers[: span.stop]))
+            for span in spans(self.size, _PANEL_ROWS)
+        ]
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        if columns is not None:
+            return self.gram.multiply(values, columns)
+        out, x = np.zeros(self.size), like(values, self.panels[0][1])
+        for span, panel in self.panels:
+            out[span] += to_host(panel @ x[: span.stop])
+            out[: span.start] += to_host(x[span] @ panel)[: span.start]
+        return out
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        return self if rows is None else self.gram.restrict(rows)
+
+    def block(self, rows: Indices | None, columns: Indices | None) -> Array:
+        return self.gram.block(rows, columns)
+
+
+class _StoredCells(Gram):
+    """The triangle of each cell, plus the low-rank term that joins the cells."""
+
+    def __init__(self, gram: "CellGram") -> None:
+        self.gram, self.size, self.single = gram, gram.size, gram.single
+        self.parts = [
+            (rows, _Triangle(gram.of_cell(rows))) for rows in rows_by_cell(gram.cells)
+        ]
+
+    @property
+    def mean_diagonal(self) -> float:
+        return self.gram.mean_diagonal
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        if columns is not None:
+            return self.gram.multiply(values, columns)
+        out = self.gram.low_rank @ (self.gram.signs * (values @ self.gram.low_rank))
+        for rows, triangle in self.parts:
+            out[rows] += triangle.multiply(values[rows])
+        return out
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        return self if rows is None else self.gram.restrict(rows)
+
+    def inverses(self, ridge: Vector) -> Iterator[Attempt]:
+        # The low-rank term is left to the iteration, at about a step for each band.
+        ladders = [triangle.inverses(ridge[rows]) for rows, triangle in self.parts]
+        attempts = [next(ladder) for ladder in ladders]
+        while True:
+            inverses, budgets = zip(*attempts, strict=True)
+            yield self._joined(inverses), max(budgets)
+            better = [next(ladder, None) for ladder in ladders]
+            if not any(better):
+                return
+            attempts = [new or old for new, old in zip(better, attempts, strict=True)]
+
+    def _joined(self, inverses: tuple[Inverse, ...]) -> Inverse:
+        cells = [rows for rows, _ in self.parts]  # An inverse outlives the triangles.
+
+        def solve(values: Vector) -> Vector:
+            out = np.empty_like(values)
+            for rows, inverse in zip(cells, inverses, strict=True):
+                out[rows] = inverse(values[rows])
+            return out
+
+        return solve
+
+
+@dataclass
+class CellGram(KernelGram):
+    """A ``KernelGram`` whose kernels are 0 between rows of different cells."""
+
+    #: The cell of each row.
+    cells: Vector
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        cells = self.cells if rows is None else self.cells[rows]
+        sizes = np.unique(cells, return_counts=True)[1]
+        entries = sizes @ sizes * (1 if self.single else 2)
+        whole = len(sizes) == 1 and 2 * entries <= MOST_ENTRIES
+        if whole or entries > MOST_ENTRIES:
+            return super().restrict(rows)
+        bands = [(weight, kernel, take(Z, rows)) for weight, kernel, Z in self.bands]
+        low_rank = take(self.low_rank, rows)
+        return _StoredCells(CellGram(bands, low_rank, self.signs, cells))
+
+    def of_cell(self, rows: Indices) -> KernelGram:
+        """Return the sum of the kernels at these rows, less the low-rank term."""
+        bands = [(weight, kernel, take(Z, rows)) for weight, kernel, Z in self.bands]
+        return KernelGram(bands, np.zeros((len(rows), 0)), np.zeros(0))
