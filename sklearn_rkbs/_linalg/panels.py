@@ -4,18 +4,28 @@ The cells are a partition of the rows, and the kernels are 0 between them.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, like, take, to_host
 from sklearn_rkbs._backend.threads import STORED_BYTES, spans
-from sklearn_rkbs._linalg.gram import Attempt, BlockGram, Gram, Inverse, KernelGram
+from sklearn_rkbs._linalg.gram import (
+    DIRECT_ROWS,
+    Attempt,
+    BlockGram,
+    Gram,
+    Inverse,
+    KernelGram,
+)
 
 #: The squared sizes of the cells may sum to this: their triangles fit in float32.
 MOST_ENTRIES = 2 * STORED_BYTES // 4
 # A panel of this many rows is still in the cache when its transpose is applied.
 _PANEL_ROWS = 128
+# A row with this many times the ridge of the others has no say.
+_ABSENT = 1e12
 
 
 def rows_by_cell(cells: Vector) -> list[Indices]:
@@ -65,14 +75,14 @@ class _StoredCells(Gram):
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         if columns is not None:
-            return self.gram.multiply(values, columns)
+            values = np.bincount(columns, values, self.size)
         out = self.gram.low_rank @ (self.gram.signs * (values @ self.gram.low_rank))
         for rows, triangle in self.parts:
             out[rows] += triangle.multiply(values[rows])
         return out
 
     def restrict(self, rows: Indices | None) -> Gram:
-        return self if rows is None else self.gram.restrict(rows)
+        return self if rows is None else _Submatrix(self, rows)
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         # The low-rank term is left to the iteration, at about a step for each band.
@@ -98,23 +108,61 @@ class _StoredCells(Gram):
         return solve
 
 
+class _Submatrix(Gram):
+    """Some rows and the same columns of an operator, which is not copied."""
+
+    def __init__(self, gram: Gram, rows: Indices) -> None:
+        self.gram, self.rows, self.size, self.single = (
+            gram,
+            rows,
+            len(rows),
+            gram.single,
+        )
+
+    @property
+    def mean_diagonal(self) -> float:
+        return self.gram.mean_diagonal
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        at = self.rows if columns is None else self.rows[columns]
+        return self.gram.multiply(values, at)[self.rows]
+
+    def restrict(self, rows: Indices | None) -> Gram:
+        return self if rows is None else _Submatrix(self.gram, self.rows[rows])
+
+    def inverses(self, ridge: Vector) -> Iterator[Attempt]:
+        # A large enough ridge takes the other rows out of the system.
+        padded = np.full(self.gram.size, _ABSENT * (ridge.max() + self.mean_diagonal))
+        padded[self.rows] = ridge
+        for inverse, budget in self.gram.inverses(padded):
+            yield partial(_on_rows, inverse, self.rows, len(padded)), budget
+
+
+def _on_rows(inverse: Inverse, rows: Indices, size: int, values: Vector) -> Vector:
+    return inverse(np.bincount(rows, values, size))[rows]
+
+
 @dataclass
 class CellGram(KernelGram):
     """A ``KernelGram`` whose kernels are 0 between rows of different cells."""
 
     #: The cell of each row.
     cells: Vector
+    _stored: Gram | None = field(default=None, init=False, repr=False)
+
+    def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
+        return (self._stored or super()).multiply(values, columns)
 
     def restrict(self, rows: Indices | None) -> Gram:
-        cells = self.cells if rows is None else self.cells[rows]
-        sizes = np.unique(cells, return_counts=True)[1]
+        sizes = np.unique(self.cells, return_counts=True)[1]
         entries = sizes @ sizes * (1 if self.single else 2)
         whole = len(sizes) == 1 and 2 * entries <= MOST_ENTRIES
-        if whole or entries > MOST_ENTRIES:
+        few = rows is not None and len(rows) <= DIRECT_ROWS < self.size
+        if whole or few or entries > MOST_ENTRIES:
             return super().restrict(rows)
-        bands = [(weight, kernel, take(Z, rows)) for weight, kernel, Z in self.bands]
-        low_rank = take(self.low_rank, rows)
-        return _StoredCells(CellGram(bands, low_rank, self.signs, cells))
+        # The rows that have curvature change from step to step, so all are kept.
+        self._stored = self._stored or _StoredCells(replace(self))  # No cycle.
+        return self._stored.restrict(rows)
 
     def of_cell(self, rows: Indices) -> KernelGram:
         """Return the sum of the kernels at these rows, less the low-rank term."""

@@ -63,6 +63,8 @@ def test_stored_cells_multiply_and_invert_as_the_matrix(monkeypatch, rows):
     part, at = operator.restrict(rows), slice(None) if rows is None else rows
     blocks, v = 2 * masked(Laplacian())(X[at], X[at]), X[at, 2]
     assert_allclose(part.multiply(v), (blocks + low_rank[at] @ low_rank[at].T) @ v)
+    matrix = 2 * masked(Laplacian())(X, X) + low_rank @ low_rank.T
+    assert_allclose(operator.multiply(v[:9], np.arange(9)), matrix[:, :9] @ v[:9])
     *_, (inverse, _) = part.inverses(np.ones(len(v)))
     assert_allclose(inverse(v), np.linalg.solve(blocks + np.eye(len(v)), v))
 
