@@ -47,10 +47,10 @@ def refits(
         seen = np.delete(np.arange(len(rows.y)), fold)
         X = take(rows.X, seen)
         data = merge(Table(X, rows.y[seen], rows.weights[seen], model.schema), settings)
-        plan = choose(data, settings)
-        fits = solve(plan, Progress()).fits
-        (function, offsets), measure = functions(plan, [fits]), plan.sample.measure
-        del plan  # The next kernel matrix needs the room of this one.
+        result = solve(choose(data, settings), Progress())
+        fits, measure = result.fits, result.plan.sample.measure
+        function, offsets = functions(result.plan, [fits])
+        del result  # The next kernel matrix needs the room of this one.
         yield replace(
             model,
             rows=data.rows,
