@@ -25,9 +25,12 @@ from sklearn_rkbs._fit.inputs import (
 from sklearn_rkbs._fit.read import Settings, Table, merge
 from sklearn_rkbs._fit.rows import canonical
 from sklearn_rkbs._fit.sample import Fit
+from sklearn_rkbs.estimators._importance import importances
 from sklearn_rkbs.regularizers import as_regularizer
 from sklearn_rkbs.spaces.expansions import Expansion
 
+# Rough importances are enough to share out the variance at values that are new.
+_SHUFFLED_ROWS = 64
 # Each fit makes a new ``function_``, and its error bars go when it does. No estimator
 # holds them, so they are never stored.
 _KNOWN: WeakKeyDictionary[Expansion, ErrorBars] = WeakKeyDictionary()
@@ -155,9 +158,13 @@ class ErrorBarsMixin:
             rows, table.schema, settings, self.measure_, function, offsets, fits
         )
         # Wide sparse input does not level off until a whole range past its own.
-        if settings.measure.takes_raw_input and not sparse.issparse(rows.X):
-            return ErrorBars(model, to_host(self.feature_importances_))
-        return ErrorBars(model, None)
+        if not settings.measure.takes_raw_input or sparse.issparse(rows.X):
+            return ErrorBars(model, None)
+        profile = (self._profile[name] for name in ("X", "shares", "spreads"))
+        shares = importances(
+            function, offsets, self._divergence, *profile, most=_SHUFFLED_ROWS
+        )
+        return ErrorBars(model, shares)
 
     def _fitted_settings(self: Any) -> Settings:
         """Return the fit's parameters, with what a search or the data chose."""

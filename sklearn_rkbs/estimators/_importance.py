@@ -29,15 +29,19 @@ def importances(
     X: Array,
     shares: Vector,
     deviations: Vector,
+    most: int = _PREDICTIONS[1],
 ) -> Vector:
-    """Return each column's share of the added loss, on rows with these ``shares``."""
+    """Return each column's share of the added loss, on rows with these ``shares``.
+
+    A column is shuffled for at ``most`` so many predictions.
+    """
     wide = sparse.issparse(X) or X.shape[1] > _MOST_SHUFFLED
     if wide or isinstance(function.measure, Inputs):
         slopes = np.nan_to_num(function.gradient(X) * deviations)
         slopes /= np.abs(slopes).max(axis=(0, 2), keepdims=True, initial=TINY)
         losses = np.tensordot(shares, slopes**2, 1).T
     else:
-        losses = _shuffled(function, offsets, divergence, X, shares)
+        losses = _shuffled(function, offsets, divergence, X, shares, most)
     totals = losses.sum(axis=0)
     if not totals.any():
         return np.full(len(losses), 1 / len(losses))
@@ -50,11 +54,12 @@ def _shuffled(
     divergence: Divergence,
     X: Vector,
     shares: Vector,
+    most: int,
 ) -> Vector:
     """Return the loss that each column adds to each target."""
     rng, width = np.random.default_rng(0), X.shape[1]
     work = width * max(len(function.coef), 1) * (width + function.coef.shape[1])
-    count = int(np.clip(_OPERATIONS / work, *_PREDICTIONS))
+    count = min(int(max(_OPERATIONS / work, _PREDICTIONS[0])), most)
     rows = np.searchsorted(shares.cumsum(), (np.arange(count) + 0.5) / count)
     donors, X = rng.permutation(count), X[np.minimum(rows, len(X) - 1)]
     right, losses = evaluate(function, offsets, X), []

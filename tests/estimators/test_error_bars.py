@@ -47,6 +47,11 @@ MODELS = [
 ]
 
 
+@pytest.fixture
+def few_folds(monkeypatch):
+    monkeypatch.setattr(held_out, "_FOLDS", (3, 3))
+
+
 def table(size, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-2, 2, (size, 2))
@@ -171,6 +176,7 @@ def inside(model, X, y, coverage=0.9):
 
 
 @pytest.mark.parametrize("model", MODELS[2:], ids=repr)
+@pytest.mark.usefixtures("few_folds")
 def test_intervals_cover_new_rows_and_quantiles_never_cross(model):
     (X, y), (new, truth) = table(250), table(2000, 1)
     model = clone(model).fit(X, np.column_stack([y, -100 * y]))
@@ -184,6 +190,7 @@ def test_intervals_cover_new_rows_and_quantiles_never_cross(model):
     assert_allclose(again, quantiles[:5, :, [9, 2]])
 
 
+@pytest.mark.usefixtures("few_folds")
 def test_a_learned_measure_does_not_flatter_itself():
     # Among so many inputs it finds some that happen to predict the training rows.
     rng = np.random.default_rng(0)
@@ -257,6 +264,7 @@ def test_targets_and_inputs_that_hardly_vary(cls, kernel):
         assert (found < 100).all()
 
 
+@pytest.mark.usefixtures("few_folds")
 def test_parameters_set_after_the_fit_do_not_count():
     X, y = table(30)
     model = BanachKernelRidge(kernel="rbf")
@@ -265,6 +273,7 @@ def test_parameters_set_after_the_fit_do_not_count():
     assert_array_equal(spread(model, X), expected)
 
 
+@pytest.mark.usefixtures("few_folds")
 def test_a_given_generator_is_left_alone():
     (X, y), rng = table(30), np.random.RandomState(0)
     model = BanachKernelRidge(kernel="rbf", p=1.5, random_state=rng).fit(X, y)
@@ -274,6 +283,7 @@ def test_a_given_generator_is_left_alone():
 
 
 @pytest.mark.parametrize("n_components", ["auto", 40])
+@pytest.mark.usefixtures("few_folds")
 def test_wider_and_wider_beyond_the_range(n_components):
     model = BanachKernelRidge(n_components=n_components).fit(*table(100))
     for sign in (-1, 1):
@@ -282,6 +292,7 @@ def test_wider_and_wider_beyond_the_range(n_components):
 
 
 @pytest.mark.parametrize("model", [BanachKernelRidge(), BanachRegressor(kernel="rbf")])
+@pytest.mark.usefixtures("few_folds")
 def test_weights_are_repeats_and_have_no_unit(model):
     X, y = table(40)
     counts = np.arange(40) % 4
@@ -292,6 +303,7 @@ def test_weights_are_repeats_and_have_no_unit(model):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 @pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
+@pytest.mark.usefixtures("few_folds")
 def test_wide_sparse_input_equals_dense(cls, kernel):
     X, y = table(30)
     X = sparse.hstack([X, sparse.random_array((30, 2100), rng=0)], format="csr")
@@ -302,15 +314,39 @@ def test_wide_sparse_input_equals_dense(cls, kernel):
         assert_allclose(spread(model.fit(X, y), new), expected, 1e-3)
 
 
-def test_a_raw_frame():
-    X, y = table(60)
-    frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "up", "down")})
-    frame.loc[::9, "a"] = np.nan
-    frame["when"] = pd.date_range("2020-01-01", periods=60)
-    found = spread(BanachKernelRidge().fit(frame, y), frame)
-    assert_allclose(found / found.mean(axis=0), 1, atol=0.9)
+@pytest.mark.usefixtures("few_folds")
+def test_a_new_level_and_a_first_gap_are_off_by_their_effect():
+    rng = np.random.default_rng(0)
+    codes, numbers = np.arange(80) % 4, rng.normal(size=80)
+    frame = pd.DataFrame({"a": numbers, "b": np.array([*"wxyz"])[codes]})
+    frame["c"] = np.where(np.arange(80) % 9, rng.normal(size=80), np.nan)
+    y = 2 * numbers + codes + 0.2 * rng.normal(size=80)
+    model = BanachKernelRidge().fit(frame, y)
+    new = pd.DataFrame({"a": [0, 0, np.nan], "b": [*"x?x"], "c": np.nan})
+    expected = np.hypot(0.2, [0, codes.std(), 2 * numbers.std()])
+    assert_allclose(spread(model, new) / [1, 3.29], np.c_[expected, expected], 0.4)
+    assert_allclose(model.predict(new, False, True)[1].diagonal() ** 0.5, expected, 0.4)
 
 
+def test_a_forecast_of_steady_cycles_is_as_sure_as_the_noise():
+    steps = np.arange(180)
+    noise = 0.2 * np.random.default_rng(0).normal(size=180)
+    y = 0.02 * steps + np.sin(2 * np.pi * steps / 7) + noise
+    dates = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=180)})
+    model = BanachKernelRidge().fit(dates[:120], y[:120])
+    assert_allclose(model.predict(dates[120:], return_std=True)[1], 0.2, 0.25)
+
+
+@pytest.mark.usefixtures("few_folds")
+def test_the_folds_of_a_continuous_fit_have_their_own_nodes():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 20, (540, 1))
+    y = np.sin(1.3 * X[:, 0]) + 0.2 * rng.normal(size=540)
+    model = BanachKernelRidge(0.5, kernel="sinc", gamma=2, p=1).fit(X[:40], y[:40])
+    assert 0.85 < inside(model, X[40:], y[40:]) < 0.99
+
+
+@pytest.mark.usefixtures("few_folds")
 def test_asking_leaves_the_model_as_it_was_and_a_refit_forgets():
     X, y = table(40)
     model = BanachKernelRidge(kernel="rbf").fit(X, y)

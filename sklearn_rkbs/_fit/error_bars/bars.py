@@ -16,6 +16,8 @@ from sklearn_rkbs._fit.error_bars.held_out import folds, refits
 from sklearn_rkbs._fit.error_bars.process import Process, Regression, processes
 from sklearn_rkbs._fit.evaluate import evaluate
 from sklearn_rkbs._outliers import root_mean_square
+from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.landmarks import Landmarks
 
 # A fold needs two rows to show a spread, beside the one that it leaves out.
 _FEWEST_ROWS = 3
@@ -27,7 +29,7 @@ class ErrorBars:
     """Computes each part once, at its first use.
 
     It does not keep the fitted function alive, so that can be its key in a weak cache.
-    ``importances`` are those of the inputs, if the kernel levels off past their range.
+    ``importances`` are those of the inputs, if the measure was learned.
     """
 
     def __init__(self, model: Regression, importances: Vector | None) -> None:
@@ -37,7 +39,9 @@ class ErrorBars:
         self._known_distributions: list[Distribution] = []
         rows, self._beyond = model.rows, None
         if importances is not None:
-            self._beyond = Beyond.of(rows, importances, ~model.schema.categorical)
+            assert isinstance(model.measure, Bands | Landmarks)
+            warp, categorical = model.measure.warp, model.schema.categorical
+            self._beyond = Beyond.of(rows.X, warp, importances, categorical)
         center = np.average(rows.y, axis=0, weights=rows.weights)
         self._spreads = root_mean_square(rows.y - center, rows.weights)
 
@@ -49,15 +53,16 @@ class ErrorBars:
         """Return the mean and the deviation of a new observation, in that shape."""
         mean, X = self.mean(X), self._like_training(X)
         near = np.sqrt([each.variance(X) + each.noise for each in self._processes()]).T
-        far = np.linalg.norm(self._far_terms(X), axis=1)
+        far = np.sqrt(self._beyond.variance(X)) if self._beyond else np.zeros(len(mean))
         return Prediction(mean, near, np.outer(far, self._spreads))
 
     def covariance(self, X: Array) -> Vector:
         """Return that of new observations, shape (n_rows, n_rows, n_targets)."""
         X = self._like_training(X)
         near = np.stack([each.covariance(X) for each in self._processes()], axis=2)
-        terms = self._far_terms(X)
-        return near + (terms @ terms.T)[:, :, None] * self._spreads**2
+        if self._beyond is None:
+            return near
+        return near + self._beyond.covariance(X)[:, :, None] * self._spreads**2
 
     def quantiles(self, X: Array, levels: Vector) -> Vector:
         """Return shape (n_rows, n_targets, n_levels)."""
@@ -99,9 +104,6 @@ class ErrorBars:
             )
             for k, kernel in enumerate(model.kernels)
         ]
-
-    def _far_terms(self, X: Array) -> Vector:
-        return self._beyond.terms(X) if self._beyond else np.zeros((X.shape[0], 0))
 
     def _like_training(self, X: Array) -> Array:
         return sparse.csr_array(X) if sparse.issparse(self._model.rows.X) else dense(X)
