@@ -160,11 +160,11 @@ class ErrorBarsMixin:
         # Wide sparse input does not level off until a whole range past its own.
         if not settings.measure.takes_raw_input or sparse.issparse(rows.X):
             return ErrorBars(model, None)
-        profile = (self._profile[name] for name in ("X", "shares", "spreads"))
-        shares = importances(
-            function, offsets, self._divergence, *profile, most=_SHUFFLED_ROWS
+        X, shares, spreads = (self._profile[k] for k in ("X", "shares", "spreads"))
+        found = importances(
+            function, offsets, self._divergence, X, shares, spreads, _SHUFFLED_ROWS
         )
-        return ErrorBars(model, shares)
+        return ErrorBars(model, found)
 
     def _fitted_settings(self: Any) -> Settings:
         """Return the fit's parameters, with what a search or the data chose."""
