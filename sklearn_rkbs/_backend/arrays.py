@@ -8,7 +8,12 @@ from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace, is_cupy_array, is_torch_array
+from array_api_compat import (
+    array_namespace,
+    is_cupy_array,
+    is_ndonnx_array,
+    is_torch_array,
+)
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -41,6 +46,16 @@ def on_host(array: Array) -> bool:
 def is_dask(array: Any) -> bool:
     """Tell whether this is a Dask collection, without importing Dask."""
     return hasattr(type(array), "__dask_graph__")
+
+
+def is_traced(array: Array) -> bool:
+    """Tell whether the array is a node of an ONNX graph, with any number of rows."""
+    return not isinstance(array, np.ndarray) and is_ndonnx_array(array)
+
+
+def may_hold(mask: Array) -> bool:
+    """Tell whether any entry is true, or could be once a traced graph gets its rows."""
+    return mask.shape[0] is None or bool(namespace(mask).any(mask))
 
 
 def namespace(array: Array) -> Any:
@@ -110,6 +125,25 @@ def take(array: Array, indices: Indices | slice | None, axis: int = 0) -> Array:
         return array[indices, :] if axis == 0 else array[:, indices]
     xp = namespace(array)
     return xp.take(array, xp.asarray(np.array(indices), device=array.device), axis=axis)
+
+
+def look_up(table: Array, places: Array) -> Array:
+    """Return the entries of a table at a matrix of flat indices."""
+    if isinstance(table, np.ndarray):
+        return table.take(places)
+    xp = namespace(table)
+    found = xp.take(xp.reshape(table, (-1,)), xp.reshape(places, (-1,)))
+    return xp.reshape(found, (places.shape[0] or -1, places.shape[1]))
+
+
+def matmul(A: Array, B: Array) -> Array:
+    """Return ``A @ B``. Traced, it is one node, where ndonnx's own would be ninety."""
+    if not is_traced(A):
+        return A @ B
+    from spox.opset.ai.onnx import v21
+
+    xp = namespace(A)
+    return xp.asarray(v21.matmul(A.unwrap_spox(), xp.asarray(B).unwrap_spox()))
 
 
 def dense(array: Array) -> Array:

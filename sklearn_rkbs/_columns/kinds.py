@@ -145,9 +145,7 @@ class Text(Codes):
     def _codes(self, values: Vector, levels: Vector) -> Vector:
         codes = super()._codes(values, levels)
         if len(unseen := np.flatnonzero(codes == UNSEEN)):
-            folded = [_folded(level) for level in levels]
-            counts = Counter(folded)
-            places = {key: k for k, key in enumerate(folded) if counts[key] == 1}
+            places = folded_levels(levels)
             codes[unseen] = [places.get(_folded(v), UNSEEN) for v in values[unseen]]
         return codes
 
@@ -173,6 +171,13 @@ def kind_of(column: Column) -> Numbers:
 def is_written_number(text: str) -> bool:
     """Tell whether the text spells a number, in any common way."""
     return bool(_NUMBER.fullmatch(text.strip()))
+
+
+def folded_levels(levels: Vector) -> dict[str, int]:
+    """Return the code of each level that is plain without its case and outer spaces."""
+    folded = [_folded(level) for level in levels]
+    counts = Counter(folded)
+    return {key: k for k, key in enumerate(folded) if counts[key] == 1}
 
 
 def _folded(text: str) -> str:

@@ -1,10 +1,24 @@
-"""Distances, exponentials and sinusoids of one block, for any kind of array."""
+"""Distances, exponentials and sinusoids of one block, for any kind of array.
+
+Compiled loops serve the host. A device loops over the inputs, to bound its memory. A
+traced graph gets few rows at a time, and takes all inputs at once, to stay small.
+"""
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics.pairwise import manhattan_distances
+from sklearn.metrics.pairwise import additive_chi2_kernel, manhattan_distances
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, namespace, on_host
+from sklearn_rkbs._backend.arrays import (
+    Array,
+    Vector,
+    dense,
+    is_traced,
+    like,
+    matmul,
+    may_hold,
+    namespace,
+    on_host,
+)
 from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._linalg import compiled
 
@@ -41,10 +55,10 @@ def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
     xp = namespace(A)
     a, b = xp.vecdot(A, A)[:, None], xp.vecdot(B, B)[:, None]
     # A far row is far from every near one, so only two far rows can cancel.
-    if xp.any(a > _FAR) and xp.any(b > _FAR):
+    if may_hold(a > _FAR) and may_hold(b > _FAR):
         return _summed_differences(A, B, squared=True)
     left = xp.concat([-2 * A, a, xp.ones_like(a)], axis=1)
-    return left @ xp.concat([B, xp.ones_like(b), b], axis=1).T
+    return matmul(left, xp.concat([B, xp.ones_like(b), b], axis=1).T)
 
 
 def city_block_distances(A: Array, B: Array) -> Array:
@@ -52,6 +66,14 @@ def city_block_distances(A: Array, B: Array) -> Array:
     if sparse.issparse(A):
         return manhattan_distances(A, B).astype(A.dtype, copy=False)
     return _summed_differences(A, B, squared=False)
+
+
+def chi_squared_distances(A: Array, B: Array) -> Array:
+    """Return sum_k (a_k - b_k)^2 / (a_k + b_k) between nonnegative rows."""
+    if not is_traced(A):
+        return -additive_chi2_kernel(dense(A), dense(B))
+    xp, differences, sums = namespace(A), A[:, :, None] - B.T, A[:, :, None] + B.T
+    return xp.sum(differences * differences / xp.where(sums > 0, sums, 1.0), axis=1)
 
 
 def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
@@ -63,6 +85,9 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
         loop = compiled.sum_differences_by_pair if few else compiled.sum_differences
         loop(plain(A), plain(B), squared, out)
         return out
+    if is_traced(A):
+        u = A[:, :, None] - B.T
+        return xp.sum(u * u if squared else xp.abs(u), axis=1)
     out = xp.zeros(shape, dtype=A.dtype, device=A.device)
     for k in range(A.shape[1]):
         difference = A[:, k : k + 1] - B[:, k]
@@ -76,6 +101,9 @@ def add_matches(block: Array, A: Array, B: Array, weights: Array) -> Array:
         block = plain(block)
         compiled.add_matched_weights(plain(A), plain(B.T), plain(weights), block)
         return block
+    if is_traced(A):
+        matches = namespace(A).astype(A[:, :, None] == B.T, A.dtype)
+        return block + matmul(weights[:, None, :], matches)[:, 0, :]
     for k in range(A.shape[1]):
         matches = namespace(A).astype(A[:, k : k + 1] == B[:, k], A.dtype)
         block += weights[:, k : k + 1] * matches
@@ -134,6 +162,9 @@ def decay(distances: Array) -> Array:
 def sinc_products(A: Array, B: Array) -> Array:
     """Return the product over the inputs of sin(u) / u, with u their differences."""
     xp = namespace(A)
+    if is_traced(A):
+        u = xp.abs(A[:, :, None] - B.T) + _NEAR_ZERO
+        return xp.prod(xp.sin(u) / u, axis=1)
     out = xp.ones((A.shape[0], B.shape[0]), dtype=A.dtype, device=A.device)
     if on_host(A):
         compiled.multiply_sincs(plain(A), plain(B.T), out)
@@ -162,7 +193,9 @@ def cosines_and_sines(phases: Array) -> Array:
     """Return the cosines of an (n, m) matrix beside its sines, shape (n, 2 m)."""
     if not on_host(phases):
         xp = namespace(phases)
-        return xp.concat([xp.cos(phases), xp.sin(phases)], axis=1)
+        # ndonnx would round a cosine to float32.
+        cosines = xp.sin(phases + np.pi / 2) if is_traced(phases) else xp.cos(phases)
+        return xp.concat([cosines, xp.sin(phases)], axis=1)
     out = np.empty((phases.shape[0], 2 * phases.shape[1]), phases.dtype)
     compiled.cosines_and_sines(np.ascontiguousarray(phases), out)
     return out

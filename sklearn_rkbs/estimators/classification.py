@@ -3,15 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_array
-from scipy.special import log_expit, log_softmax, logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_rkbs._backend.arrays import Vector, to_host, to_numpy
+from sklearn_rkbs._backend.arrays import (
+    Array,
+    Vector,
+    namespace,
+    take,
+    to_host,
+    to_numpy,
+)
 from sklearn_rkbs._checks import check_choice
 from sklearn_rkbs._fit.publish import (
     Model,
@@ -39,6 +43,13 @@ def _has_probabilities(estimator: "BanachSVC") -> bool:
     if not (_gives_odds(loss) or estimator._wants_probabilities):
         raise AttributeError('Probabilities need loss="log_loss" or probability=True.')
     return True
+
+
+def _log_sum_exp(terms: Array) -> Array:
+    """Sum over the last axis. Unlike SciPy's, it can be traced for ONNX."""
+    xp, axis = namespace(terms), terms.ndim - 1
+    largest = xp.max(terms, axis=axis)
+    return largest + xp.log(xp.sum(xp.exp(terms - largest[..., None]), axis=axis))
 
 
 @documented()
@@ -223,7 +234,8 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
     def _margins(self, values: Vector) -> Vector:
         """Return each class's margins over the others, shape (n, k, k - 1)."""
         problems, signs = pairs_of_classes(self.classes_.shape[0])
-        return values[:, problems] * signs
+        chosen = take(values, problems.ravel(), axis=1)
+        return namespace(values).reshape(chosen, (-1, *signs.shape)) * signs
 
     @property
     def _wants_probabilities(self) -> bool:
@@ -243,11 +255,14 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
 
     def _log_probabilities(self, values: Vector) -> Vector:
         # 1 / p_i = 1 + sum_j p_j / p_i, and each pair estimates one of those odds.
-        against = logsumexp(-self._margins(self._log_odds(values)), axis=2)
-        return log_softmax(log_expit(-against), axis=1)
+        xp = namespace(values)
+        against = -self._margins(self._log_odds(values))
+        own = xp.zeros_like(against[:, :, :1])
+        logarithms = -_log_sum_exp(xp.concat([own, against], axis=2))
+        return logarithms - _log_sum_exp(logarithms)[:, None]
 
     def _probabilities(self, values: Vector) -> Vector:
-        return np.exp(self._log_probabilities(values))
+        return namespace(values).exp(self._log_probabilities(values))
 
     def _decisions(self, values: Vector) -> Vector:
         if self.classes_.shape[0] == 2:
@@ -257,23 +272,25 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
     def _scores(self, values: Vector) -> Vector:
         if _gives_odds(self.loss_):
             return self._log_probabilities(values)
-        votes, confidence = self._tally(values >= 0, values)
-        return votes + confidence / (3 * (np.abs(confidence) + 1))
+        confidence = namespace(values).sum(self._margins(values), axis=2)
+        return self._votes(values >= 0) + confidence / (3 * (abs(confidence) + 1))
 
-    def _tally(self, wins: Vector, values: Vector) -> tuple[Vector, Vector]:
-        """Return each class's votes, given where the positive one wins, and margins."""
-        problems, signs = pairs_of_classes(self.classes_.shape[0])
-        starts = np.arange(0, signs.size + 1, signs.shape[1])
-        sides = csr_array((signs.ravel(), problems.ravel(), starts))
-        return (sides @ wins.T).T + (signs < 0).sum(axis=1), (sides @ values.T).T
+    def _votes(self, wins: Array) -> Array:
+        """Return each class's votes, given where the positive class of a pair wins."""
+        xp = namespace(wins)
+        sides = self._margins(xp.astype(wins, xp.float64) - 0.5)
+        return xp.sum(sides + 0.5, axis=2)
+
+    def _winners(self, values: Array) -> Array:
+        """Return the number of each row's class."""
+        xp = namespace(values)
+        if self.classes_.shape[0] == 2:
+            return xp.astype(values[:, 0] > 0, xp.int64)
+        scores = self._scores(values) if self.break_ties else self._votes(values > 0)
+        return xp.argmax(scores, axis=1)
 
     def _labels(self, values: Vector) -> NDArray[Any]:
-        classes = to_numpy(self.classes_)
-        if len(classes) == 2:
-            return classes[(values[:, 0] > 0).astype(np.intp)]
-        if self.break_ties:
-            return classes[self._scores(values).argmax(axis=1)]
-        return classes[self._tally(values > 0, values)[0].argmax(axis=1)]
+        return to_numpy(self.classes_)[self._winners(values)]
 
     def _loss_name(self) -> str:
         # The hinge ranks a rare class badly, but a program for SVC keeps its model.

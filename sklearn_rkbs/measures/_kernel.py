@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, take
+from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, matmul, take
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
 from sklearn_rkbs.measures._chain_rule import central_difference
 
@@ -153,7 +153,7 @@ class AffineKernel(Kernel):
     def _scaled(self, X: Array) -> Array:
         scale = like(self.scale, X)
         if scale.ndim == 2:
-            return X @ scale
+            return matmul(X, scale)
         return sparse.csr_array(X.multiply(scale)) if sparse.issparse(X) else X * scale
 
 

@@ -4,7 +4,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import TINY, Array, Vector, like, namespace, take
+from sklearn_rkbs._backend.arrays import (
+    TINY,
+    Array,
+    Vector,
+    like,
+    look_up,
+    matmul,
+    may_hold,
+    namespace,
+    take,
+)
 from sklearn_rkbs._linalg.elementwise import add_matches, decay, matched_sums
 from sklearn_rkbs.measures._kernel import Differentiated, Kernel
 
@@ -59,10 +69,7 @@ class Categorical(Kernel):
         codes = xp.where(codes < like(np.diff(self.bounds) - 1, X), codes, -1.0)
         codes = xp.where(codes >= 0, codes, -1.0)
         places = xp.astype(codes + like(self.bounds[:-1] + 1, X), xp.int64)
-        found = [
-            xp.reshape(xp.take(like(table, X), xp.reshape(places, (-1,))), codes.shape)
-            for table in (self.shifts, self.radii)
-        ]
+        found = [look_up(like(table, X), places) for table in (self.shifts, self.radii)]
         return xp.concat([self.kernel.embed(X), codes, *found], axis=1)
 
     def block(self, A: Array, B: Array) -> Array:
@@ -129,10 +136,10 @@ class Categorical(Kernel):
         """Add ``match`` times the radii of shared levels, and shifts at new ones."""
         (a, left, radii), (b, right, _) = self._levels(A), self._levels(B)
         xp = namespace(A)
-        if xp.any(a < 0):
-            total += xp.astype(a < 0, A.dtype) @ right.T
-        if xp.any(b < 0):
-            total += left @ xp.astype(b < 0, A.dtype).T
+        if may_hold(a < 0):
+            total += matmul(xp.astype(a < 0, A.dtype), right.T)
+        if may_hold(b < 0):
+            total += matmul(left, xp.astype(b < 0, A.dtype).T)
         return add_matches(total, a, b, match * radii)
 
     def _factor(self, A: Array, B: Array) -> Array:

@@ -17,7 +17,9 @@ from sklearn_rkbs._backend.arrays import (
     Array,
     Vector,
     dense,
+    is_traced,
     like,
+    matmul,
     namespace,
     take,
     to_host,
@@ -25,6 +27,7 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.threads import OneAtATime
 from sklearn_rkbs._linalg.compiled import add_signed_sums
 from sklearn_rkbs._linalg.elementwise import (
+    chi_squared_distances,
     city_block_distances,
     decay,
     decayed_product,
@@ -103,7 +106,7 @@ class Linear(AffineKernel):
     """The inner product of scaled rows."""
 
     def block(self, A: Array, B: Array) -> Array:
-        return dense(A @ B.T)
+        return dense(matmul(A, B.T))
 
     def product(self, A: Array, B: Array, weights: Vector) -> Vector:
         return to_host(A @ (B.T @ like(weights, B)))
@@ -156,6 +159,11 @@ class MaternKernel(RadialKernel):
         }
         if self.nu in closed_forms:
             return closed_forms[self.nu]() * decay(u)
+        if is_traced(A):
+            raise ValueError(
+                f"ONNX has no Bessel function, which a Matern kernel with nu={self.nu} "
+                f"needs. Fit with a nu among {list(closed_forms)}."
+            )
         v = np.maximum(to_host(u), TINY)
         logarithm = (
             (1 - self.nu) * math.log(2)
@@ -273,11 +281,12 @@ class ChiSquared(Kernel):
         self.gamma = gamma
 
     def embed(self, X: Array) -> Array:
-        check_non_negative(X, 'kernel="chi2"')
+        if not is_traced(X):
+            check_non_negative(X, 'kernel="chi2"')
         return X
 
     def block(self, A: Array, B: Array) -> Array:
-        return decay(additive_chi2_kernel(dense(A), dense(B)) * -self.gamma)
+        return decay(chi_squared_distances(A, B) * self.gamma)
 
     def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
         """Where an input is 0, its slope is the one from above."""

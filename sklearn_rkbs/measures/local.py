@@ -9,7 +9,7 @@ from sklearn_rkbs._backend.arrays import (
     Array,
     Indices,
     Vector,
-    like,
+    is_traced,
     namespace,
     take,
     to_host,
@@ -51,7 +51,7 @@ class Local(Categorical):
         self.splits = splits
 
     def embed(self, X: Array) -> Array:
-        cells = like(_cells(to_host(X), self.splits)[:, None], X)
+        cells = _cells(X, self.splits)[:, None]
         return namespace(X).concat([self.kernel.embed(X), cells], axis=1)
 
     def cells(self, A: Array) -> Vector:
@@ -59,9 +59,10 @@ class Local(Categorical):
         return to_host(A[:, -1])
 
     def block(self, A: Array, B: Array) -> Array:
-        cells = np.append(self.cells(A), self.cells(B))
-        if (cells == cells[:1]).all():
-            return self.kernel.block(self._numbers(A), self._numbers(B))
+        if not is_traced(A):
+            cells = np.append(self.cells(A), self.cells(B))
+            if (cells == cells[:1]).all():
+                return self.kernel.block(self._numbers(A), self._numbers(B))
         return super().block(A, B)
 
     def product(self, A: Array, B: Array, weights: Vector) -> Vector:
@@ -99,12 +100,13 @@ class Local(Categorical):
         return namespace(A).astype(A[:, -1:] == B[:, -1], A.dtype)
 
 
-def _cells(X: Vector, splits: Any) -> Vector:
-    cells = np.zeros(len(X))
-    for new, (cell, column, low, high) in enumerate(splits, 1):
-        rows = np.flatnonzero(cells == cell)
-        values = X[rows, int(column)]
-        cells[rows[(low < values) & (values <= high)]] = new
+def _cells(X: Array, splits: Any) -> Array:
+    xp = namespace(X)
+    cells = xp.zeros_like(X[:, 0])
+    for new, (cell, column, low, high) in enumerate(np.asarray(splits).tolist(), 1):
+        values = X[:, int(column)]
+        moved = (cells == cell) & (low < values) & (values <= high)
+        cells = xp.where(moved, float(new), cells)
     return cells
 
 

@@ -10,6 +10,7 @@ from sklearn_rkbs._backend.arrays import (
     Vector,
     dense,
     like,
+    matmul,
     namespace,
     take,
     to_host,
@@ -104,7 +105,7 @@ class Lines(Kernel):
         return xp.concat([times, waves], axis=1)
 
     def block(self, A: Array, B: Array) -> Array:
-        block = A[:, 1:] @ B[:, 1:].T
+        block = matmul(A[:, 1:], B[:, 1:].T)
         if (envelope := self.envelope) is not None:
             block *= envelope.block(envelope.embed(A[:, :1]), envelope.embed(B[:, :1]))
         return block

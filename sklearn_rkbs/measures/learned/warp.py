@@ -6,26 +6,35 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, namespace, take
+from sklearn_rkbs._backend.arrays import (
+    Array,
+    Vector,
+    dense,
+    is_traced,
+    like,
+    look_up,
+    may_hold,
+    namespace,
+    take,
+)
 from sklearn_rkbs.measures._chain_rule import InputMap
+
+# Up to this many entries, a loop over the segments would be mostly overhead.
+_FEW_ENTRIES = 1024
 
 
 def locate(X: Array, starts: Array) -> tuple[Array, Array]:
     """Return each entry's segment, as a flat index into ``starts``, and its offset."""
     xp = namespace(X)
     width, count = starts.shape
-    segments = xp.zeros(X.shape, dtype=xp.int8, device=X.device)
-    for k in range(1, count):
-        segments += xp.astype(starts[:, k] < X, xp.int8)
+    if is_traced(X) or X.shape[0] * width <= _FEW_ENTRIES:
+        segments = xp.sum(xp.astype(starts[:, 1:] < X[:, :, None], xp.int32), axis=2)
+    else:
+        segments = xp.zeros(X.shape, dtype=xp.int8, device=X.device)
+        for k in range(1, count):
+            segments += xp.astype(starts[:, k] < X, xp.int8)
     cells = xp.astype(segments, xp.int64) + count * xp.arange(width, device=X.device)
-    return cells, X - _look_up(starts, cells)
-
-
-def _look_up(table: Array, cells: Array) -> Array:
-    """Return the entries of a table at flat indices of any shape."""
-    xp = namespace(table)
-    found = xp.take(xp.reshape(table, (-1,)), xp.reshape(cells, (-1,)))
-    return xp.reshape(found, cells.shape)
+    return cells, X - look_up(starts, cells)
 
 
 class Warp(BaseEstimator, InputMap):
@@ -86,14 +95,14 @@ class Warp(BaseEstimator, InputMap):
         X = dense(take(X, np.asarray(self.columns), axis=1))
         cells, offsets = locate(X, like(self.starts, X))
         curves = [
-            _look_up(levels, cells) + _look_up(slopes, cells) * offsets
+            look_up(levels, cells) + look_up(slopes, cells) * offsets
             for levels, slopes in (
                 (like(a, X), like(b, X))
                 for a, b in zip(self.levels, self.slopes, strict=True)
             )
         ]
         xp = namespace(X)
-        if xp.any(missing := xp.isnan(X)):
+        if may_hold(missing := xp.isnan(X)):
             gaps = np.zeros(len(curves)) if self.gaps is None else self.gaps
             pairs = zip(gaps, curves, strict=True)
             curves = [xp.where(missing, like(gap, X), curve) for gap, curve in pairs]
