@@ -1,6 +1,13 @@
 import argparse
 
-from benchmarks.speed import kernel_machines, machine, optimisers, searches, small_jobs
+from benchmarks.speed import (
+    kernel_machines,
+    linear,
+    machine,
+    optimisers,
+    searches,
+    small_jobs,
+)
 
 SECTIONS = {
     function.__name__: function
@@ -10,6 +17,7 @@ SECTIONS = {
         kernel_machines.set_aside,
         kernel_machines.kernel_ridge,
         kernel_machines.nodes_on_many_rows,
+        linear.text,
         optimisers.cvxpy,
         optimisers.lbfgs,
         optimisers.skglm,

@@ -10,11 +10,13 @@ from sklearn_rkbs._backend.arrays import Array, Indices, Vector, on_host, take, 
 from sklearn_rkbs._backend.streams import Stream
 from sklearn_rkbs._linalg.nystroem import NystroemFeatures
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.sparse import is_wide_and_sparse
 from sklearn_rkbs._norms.components import (
     BandComponents,
     Components,
     FeatureComponents,
 )
+from sklearn_rkbs._norms.linear import LinearComponent
 from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
 from sklearn_rkbs._solver import Certificate, Iterate, Solution
 from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, FeatureMeasure
@@ -81,8 +83,11 @@ class Sample:
             assert isinstance(measure, Bands)
             self.X = _loaded(X)
             bands = measure.embed(self.X, self.active)
-            self.components = BandComponents(bands, shared_cells(bands))
-            self.components.check_definite()
+            if measure.is_linear and is_wide_and_sparse(rows := bands[0][1]):
+                self.components = LinearComponent(sparse.csr_array(rows))
+            else:
+                self.components = BandComponents(bands, shared_cells(bands))
+                self.components.check_definite()
 
     def space(
         self, p: float, rows: Indices | None = None, eta: Vector | None = None

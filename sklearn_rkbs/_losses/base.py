@@ -42,6 +42,11 @@ class Loss(ABC):
         return False
 
     @property
+    def logistic(self) -> bool:
+        """Whether this is the log loss, whose conjugate is an entropy."""
+        return False
+
+    @property
     def box(self) -> "BoxLoss | None":
         """The loss as a quadratic on a box in the dual, if it is one."""
         return None

@@ -298,6 +298,10 @@ class LogLoss(_MarginLoss):
     def curvature(cls, parameters: Parameters, noise: float) -> float:
         return 1 / 8
 
+    @property
+    def logistic(self) -> bool:
+        return True
+
     def value(self, z: Vector) -> float:
         return float(self.weights @ np.logaddexp(0, -self.targets * z))
 

@@ -21,11 +21,12 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.factors import lower_factor
-from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, FeatureGram, Gram
 from sklearn_rkbs._linalg.nufft import TransformedFeatures
 from sklearn_rkbs._linalg.pairwise import Pairwise
 from sklearn_rkbs._linalg.panels import CellGram
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._linalg.sparse import SparseGram, is_wide_and_sparse
 from sklearn_rkbs._norms.nodes import NodeGram, NodeTerms
 from sklearn_rkbs._norms.weighting import HessianTerms
 from sklearn_rkbs.exceptions import IndefiniteKernelError
@@ -272,9 +273,12 @@ class FeatureComponents(Components):
             terms = terms and HessianTerms(
                 terms.each[kept], terms.overall, terms.mixture[kept]
             )
+        metric, source = _GroupMetric(groups, lifted, eta, terms), features.source
+        plain = features.compute is None and sparse.issparse(source)
+        if plain and is_wide_and_sparse(source) and (single or self.size > DIRECT_ROWS):
+            return SparseGram(features, metric, columns)
         if single and features.size * features.width > _SINGLE_FEATURES:
             features = features.halved
-        metric = _GroupMetric(groups, lifted, eta, terms)
         if isinstance(features, TransformedFeatures):
             return NodeGram(features, metric, columns, NodeTerms(lifted, eta, terms))
         return FeatureGram(features, metric, columns)

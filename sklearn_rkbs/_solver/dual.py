@@ -19,6 +19,7 @@ from sklearn_rkbs._backend.threads import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._losses import Loss
 from sklearn_rkbs._solver import (
+    coordinates,
     feature_space,
     group_newton,
     methods,
@@ -352,6 +353,8 @@ def _step(
             (state, lifted), done = end, True
     elif method is Method.WORKING_SETS:
         state, done = working_sets.descend(sub, state)
+    elif method is Method.COORDINATES:
+        state, done = coordinates.descend(sub, state)
     if restart and not done:  # Only feature space can start from there.
         problem.workspace.coefficients = None
         return _step(problem, current, single, goal, advance)

@@ -22,6 +22,8 @@ Method             Serves                        Because
 ---------------------------------------------------------------------------------------
 ``stiff``          Raw inputs of which some go   f cannot be rebuilt from the dual
                    all but unpenalised           vector in float64.
+``coordinates``    A box loss or the log loss    A step costs the entries of one row,
+                   on wide, sparse features      and rows are nearly orthogonal.
 ``feature_space``  Far more rows than features   A step costs two passes over the rows.
 ``working_sets``   A box loss, a plain or no     Most rows sit at a bound, and their
                    intercept, cheap entries      entries are never needed.
@@ -33,6 +35,7 @@ from enum import StrEnum
 
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import is_separable
+from sklearn_rkbs._linalg.sparse import SparseGram
 from sklearn_rkbs._solver.problem import Element, Problem
 from sklearn_rkbs.regularizers import Regularizer
 
@@ -50,6 +53,7 @@ class Method(StrEnum):
     DUAL = "dual Newton"
     CONTINUATION = "continuation"
     STIFF = "Newton in the coefficients"
+    COORDINATES = "dual coordinate descent"
     FEATURE_SPACE = "Newton in feature space"
     WORKING_SETS = "working sets"
     NEWTON = "semismooth Newton"
@@ -75,16 +79,16 @@ def for_steps(problem: Problem, start: Element) -> list[Method]:
 
 def for_subproblem(problem: Problem, gram: Gram, stiff: bool) -> Method:
     """Return the method for a step whose Hessian is ``gram``."""
+    loss, plain = problem.loss, problem.has_plain_intercept or not problem.design.size
     if (factored := gram.factored) and not is_separable(problem.design):
         if stiff and (factored.features.tall or factored.features.narrow):
             return Method.STIFF
+        if isinstance(gram, SparseGram):
+            known = loss.has_bounds or loss.logistic
+            return Method.COORDINATES if plain and known else Method.NEWTON
         if factored.features.tall:
             return Method.FEATURE_SPACE
-    if (
-        problem.loss.has_bounds
-        and (problem.has_plain_intercept or not problem.design.size)
-        and gram.blockwise
-        and (gram.suits_working_sets or gram.size <= WHOLE_ROWS)
-    ):
+    cheap = gram.suits_working_sets or gram.size <= WHOLE_ROWS
+    if loss.has_bounds and plain and gram.blockwise and cheap:
         return Method.WORKING_SETS
     return Method.NEWTON

@@ -217,7 +217,7 @@ class MeasureChoice:
             return choose_landmarks(measure, X, weights, self.n_components, seed)
         # A kernel that scikit-learn has stays exact, as it is there.
         many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
-        if not (many or is_remote(X)):
+        if not (many or is_remote(X)) or (measure.is_linear and sparse.issparse(X)):
             return measure
         if smooth and (local := _in_cells(measure, X, weights, noise, seed)):
             return local

@@ -15,7 +15,7 @@ from sklearn_rkbs._linalg.elementwise import cosines_and_sines
 from sklearn_rkbs._linalg.nufft import with_transform
 from sklearn_rkbs._linalg.rows import FourierFeatures, RowMatrix
 from sklearn_rkbs.measures._chain_rule import as_input_map
-from sklearn_rkbs.measures.kernels import Kernel, as_kernel
+from sklearn_rkbs.measures.kernels import Kernel, Linear, as_kernel
 
 
 def normalised(weights: ArrayLike | None, count: int) -> Vector:
@@ -195,6 +195,11 @@ class Bands(DiscreteMeasure):
         if callable(self.kernels) or len(self.kernels) == 0:
             raise ValueError("Bands needs a list of at least one kernel.")
         return normalised(self.weights, len(self.kernels))
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the only band is a linear one."""
+        return len(self.kernels) == 1 and type(self.kernels[0]) is Linear
 
     def embed(
         self, X: Array, bands: Indices | None = None

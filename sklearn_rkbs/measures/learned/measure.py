@@ -26,6 +26,7 @@ from sklearn_rkbs.measures.learned._mixture import Mixture
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows, varying
 from sklearn_rkbs.measures.learned._trends import supported_trends
 from sklearn_rkbs.measures.learned._wide import wide_bands
+from sklearn_rkbs.measures.learned._words import as_words, word_bands
 from sklearn_rkbs.measures.learned.warp import Clip
 
 #: Input with more columns than this is wide: too wide for a curve and a scale each.
@@ -41,7 +42,8 @@ class LearnedMeasure(BaseEstimator):
 
     It learns an increasing curve and a scale for each input, the weights of five bands
     on them, and the ridge strength that suits those bands. Input with more than 1,000
-    columns gets only weights and a strength, and stays sparse if it is.
+    columns gets only weights and a strength, or one linear band if it is like text. It
+    stays sparse if it is.
 
     Parameters
     ----------
@@ -193,6 +195,8 @@ def _narrow(
 def _wide(
     X: Array, y: Vector, weights: Vector, categorical: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
+    if not categorical.any() and (words := as_words(X)) is not None:
+        return word_bands(words, y, weights, rng)
     bands = wide_bands(X, weights, categorical)
     rows = draw_rows(y, weights, _EVIDENCE_ROWS, rng)
     X, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
