@@ -1,11 +1,13 @@
 """What a stored model consists of, and the version of its format."""
 
 from inspect import signature
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import BaseEstimator
+
+from sklearn_rkbs._packing import pack, unpack
 
 #: Raise it, and convert older states in ``__setstate__``, when fitted state changes.
 FORMAT_VERSION = 2
@@ -69,10 +71,10 @@ def stored_types() -> list[str]:
 
 
 class VersionedMixin(BaseEstimator):
-    """Writes the format version into an estimator's state, and checks it on loading."""
+    """Packs an estimator's state, with a format version that loading checks."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        return pack(super().__getstate__()) | {"_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -82,9 +84,14 @@ class VersionedMixin(BaseEstimator):
                 f"but this release of sklearn_rkbs reads up to version "
                 f"{FORMAT_VERSION}. Upgrade sklearn_rkbs, or fit the model again."
             )
-        if version < 2:
-            state = _from_version_1(type(self), state)
+        state = _from_version_1(type(self), state) if version < 2 else unpack(state)
         super().__setstate__(state)
+
+    def __copy__(self) -> Self:
+        """Share the fitted attributes, which the state would pack and unpack."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
 
 
 def _from_version_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:

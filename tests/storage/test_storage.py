@@ -2,6 +2,7 @@
 
 import copy
 import gzip
+import io
 import json
 import pickle
 import pkgutil
@@ -29,7 +30,13 @@ from sklearn.base import clone
 from stored.interface import as_input, observe, refitted
 from stored.make import cases, results
 
-from sklearn_rkbs import BanachKernelRidge, BanachSVC, storage
+from sklearn_rkbs import (
+    BanachKernelRidge,
+    BanachRegressor,
+    BanachSVC,
+    _packing,
+    storage,
+)
 from sklearn_rkbs.measures import LearnedMeasure
 from sklearn_rkbs.storage import FORMAT_VERSION, stored_types
 
@@ -243,3 +250,74 @@ def test_what_prediction_keeps_is_neither_stored_nor_stale(n_components):
     assert len(pickle.dumps(model)) == len(stored)
     np.testing.assert_allclose(singly, pickle.loads(stored).predict(X), atol=1e-9)
     assert_array_equal(model.fit(-X, y).predict(X), clone(model).fit(-X, y).predict(X))
+
+
+def assert_identical(actual, expected):
+    """Compare whole states: the types, and every bit of every array."""
+    assert type(actual) is type(expected)
+    if sparse.issparse(expected):
+        assert_identical(actual.toarray(), expected.toarray())
+    elif isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        assert actual.tobytes() == expected.tobytes()
+    elif isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for key, value in expected.items():
+            assert_identical(actual[key], value)
+    elif isinstance(expected, list):
+        assert_identical(dict(enumerate(actual)), dict(enumerate(expected)))
+    elif hasattr(expected, "__dict__"):
+        assert_identical(vars(actual), vars(expected))
+    else:
+        assert actual == expected
+
+
+def rows_of(form):
+    """Return rows, of which some repeat, and the bytes that hold them once."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 400))
+    X[:5] = X[5:10]
+    if form == "dense":
+        return X, X.nbytes
+    if form == "short":
+        short = [X[:, :200] > 0, X[:, 200:300].round(), X[:, 300:].astype(np.float32)]
+        return np.hstack(short), 120 * (200 * 1 + 100 * 2 + 100 * 4)
+    X = sparse.csr_matrix(X * (X > 0))
+    X.resize(120, 3000 if form == "wide" else 400)
+    return X, 12 * X.nnz
+
+
+@pytest.mark.parametrize("form", ["dense", "short", "sparse", "wide"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        BanachKernelRidge(1.0, kernel="rbf"),
+        BanachRegressor(1.0, kernel="rbf", epsilon=0.5),
+        BanachSVC(1.0, kernel="cosine", n_components=60),
+    ],
+    ids=["ridge", "regressor", "landmarks"],
+)
+def test_rows_are_stored_once_and_come_back_bit_for_bit(model, form):
+    (X, once), y = rows_of(form), np.arange(120) % 3
+    model = clone(model).fit(X, y)
+    before, file = copy.deepcopy(vars(model)), io.BytesIO()
+    joblib.dump(model, file)
+    pickled, archived = pickle.dumps(model), skops.io.dumps(model)
+    assert_identical(vars(model), before)
+    # Beside the rows there are a few vectors, each with an entry for a row or a column.
+    allowed = once + 8 * (16 * X.shape[0] + 4 * X.shape[1]) + 4000
+    assert max(len(pickled), file.tell()) < allowed
+    for loaded in (pickle.loads(pickled), skops.io.loads(archived, stored_types())):
+        assert_identical(vars(loaded), before)
+
+
+def test_rows_that_only_hash_alike_are_stored_whole(monkeypatch):
+    monkeypatch.setattr(_packing, "_hashes", lambda rows: np.zeros(rows.shape[0]))
+    model = BanachKernelRidge(kernel="rbf").fit(rows_of("dense")[0], np.arange(120.0))
+    assert_identical(vars(pickle.loads(pickle.dumps(model))), vars(model))
+
+
+def test_a_shallow_copy_shares_the_fit():
+    model = BanachKernelRidge(kernel="rbf").fit(rows_of("short")[0], np.arange(120.0))
+    twin = copy.copy(model)
+    assert all(vars(twin)[name] is value for name, value in vars(model).items())
