@@ -56,11 +56,12 @@ def compiled(
     return call
 
 
-def _decay(distance: float) -> float:
+def scalar_decay(distance: float) -> float:
+    """Return exp(-distance). In a compiled loop it vectorises."""
     return math.exp(-distance)
 
 
-@overload(_decay, jit_options={"fastmath": {"contract", "nsz"}})
+@overload(scalar_decay, jit_options={"fastmath": {"contract", "nsz"}})
 def _polynomial_decay(distance):  # type: ignore[no-untyped-def]
     """Write exp(-x) as 2^k times a Taylor sum; libm's call would stay scalar."""
     real: Any
@@ -89,11 +90,11 @@ def _polynomial_decay(distance):  # type: ignore[no-untyped-def]
 def decay_in_place(distances: Array) -> None:
     """Replace each entry d of a flat array by exp(-max(d, 0))."""
     for j in range(distances.size):
-        distances[j] = _decay(distances[j])
+        distances[j] = scalar_decay(distances[j])
 
 
 @numba.njit(error_model="numpy")
-def _transposed_strip(X: Array, start: int) -> Array:
+def transposed_strip(X: Array, start: int) -> Array:
     """Return a strip of rows as columns, padded so that no loop has a remainder."""
     count = min(STRIP, X.shape[0] - start)
     strip = np.zeros(((X.shape[1] + 3) // 4 * 4, (count + 63) // 64 * 64), X.dtype)
@@ -104,7 +105,8 @@ def _transposed_strip(X: Array, start: int) -> Array:
 
 
 @numba.njit(inline="always")
-def _strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -> None:
+def strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -> None:
+    """Write the distances from row i of X to the columns of a strip."""
     left, zero = X.shape[1], X.dtype.type(0)
     # Four inputs a pass, so that loads and stores of the sums do not dominate.
     for k in range(0, strip.shape[0], 4):
@@ -126,9 +128,9 @@ def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
     """Write the city-block or squared distances between the rows of A and of B."""
     line = np.zeros(STRIP, A.dtype)
     for start in range(0, B.shape[0], STRIP):
-        strip = _transposed_strip(B, start)
+        strip = transposed_strip(B, start)
         for i in range(A.shape[0]):
-            _strip_distances(A, i, strip, squared, line)
+            strip_distances(A, i, strip, squared, line)
             row = out[i, start : start + STRIP]
             for j in range(row.size):
                 row[j] = line[j]
@@ -154,12 +156,12 @@ def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) 
     for weight in weights:
         unit = max(unit, abs(weight))
     for start in range(0, A.shape[0], STRIP):
-        strip, totals = _transposed_strip(A, start), np.zeros(STRIP)
+        strip, totals = transposed_strip(A, start), np.zeros(STRIP)
         for i in range(B.shape[0]):
-            _strip_distances(B, i, strip, squared, line)
+            strip_distances(B, i, strip, squared, line)
             share = A.dtype.type(weights[i] / unit)
             for j in range(strip.shape[1]):
-                partial[j] += share * _decay(line[j])
+                partial[j] += share * scalar_decay(line[j])
             if i % _SHORT_SUM == _SHORT_SUM - 1 or i == B.shape[0] - 1:
                 for j in range(STRIP):
                     totals[j] += partial[j]
@@ -232,21 +234,6 @@ def multiply_sincs(A: Array, columns: Array, out: Array) -> None:
 
 
 @compiled
-def add_signed_sums(columns: Array, weights: Array, out: Array) -> None:
-    """Add sum_i weights[i, j] * sign(columns[k, j] - columns[k, i]) to out[k, j]."""
-    width, size = columns.shape
-    for i in range(size):
-        row = weights[i]
-        for k in range(width):
-            column, total = columns[k], out[k]
-            pivot = column[i]
-            for j in range(size):
-                value, weight = column[j], row[j]
-                above = weight if value > pivot else 0.0
-                total[j] += above - (weight if value < pivot else 0.0)
-
-
-@compiled
 def add_matched_weights(A: Array, columns: Array, weights: Array, out: Array) -> None:
     """Add ``weights[i, k]`` to ``out[i, j]`` wherever ``A[i, k] == columns[k, j]``."""
     zero = out.dtype.type(0)
@@ -256,16 +243,3 @@ def add_matched_weights(A: Array, columns: Array, weights: Array, out: Array) ->
             code, weight, column = A[i, k], weights[i, k], columns[k]
             for j in range(row.size):
                 row[j] += weight if column[j] == code else zero
-
-
-@functools.partial(compiled, reordered=True)
-def sum_matched_terms(columns: Array, terms: Array, out: Array) -> None:
-    """Write to ``out[i, k]`` the sum of ``terms[i, j]`` where column k matches."""
-    for i in range(terms.shape[0]):
-        row = terms[i]
-        for k in range(columns.shape[0]):
-            column, code, total = columns[k], columns[k, i], 0.0
-            for j in range(row.size):
-                term = row[j]
-                total += term if column[j] == code else 0.0
-            out[i, k] = total

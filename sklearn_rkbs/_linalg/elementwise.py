@@ -24,8 +24,8 @@ from sklearn_rkbs._linalg import compiled
 
 # Above this many columns a matrix product beats the loop over differences.
 _LOOP_COLUMNS = 16
-# Up to this many rows, any work on the other side alone would take most of the time.
-_FEW_ROWS = 2
+#: Up to this many rows, any work on the other side alone would take most of the time.
+FEW_ROWS = 2
 # A matrix product errs by the rounding of the rows' squared lengths. Up to this one,
 # that leaves a kernel 12 digits in float64.
 _FAR = 1e4
@@ -50,7 +50,7 @@ def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
         total += (A * A).sum(axis=1)[:, None]
         total += (B * B).sum(axis=1)
         return np.maximum(total, 0, order="C")
-    if exact or (on_host(A) and (A.shape[1] <= _LOOP_COLUMNS or len(A) <= _FEW_ROWS)):
+    if exact or (on_host(A) and (A.shape[1] <= _LOOP_COLUMNS or len(A) <= FEW_ROWS)):
         return _summed_differences(A, B, squared=True)
     xp = namespace(A)
     a, b = xp.vecdot(A, A)[:, None], xp.vecdot(B, B)[:, None]
@@ -81,7 +81,7 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     shape = (A.shape[0], B.shape[0])
     if on_host(A):
         out = np.empty(shape, A.dtype)
-        few = len(A) <= _FEW_ROWS
+        few = len(A) <= FEW_ROWS
         loop = compiled.sum_differences_by_pair if few else compiled.sum_differences
         loop(plain(A), plain(B), squared, out)
         return out
@@ -110,13 +110,6 @@ def add_matches(block: Array, A: Array, B: Array, weights: Array) -> Array:
     return block
 
 
-def matched_sums(A: Vector, terms: Vector) -> Vector:
-    """Return at (i, k) the sum of ``terms[i, j]`` where ``A[j, k] == A[i, k]``."""
-    out = np.empty(A.shape)
-    compiled.sum_matched_terms(plain(A.T), plain(terms), out)
-    return out
-
-
 def plain(array: Array) -> Array:
     """Return a C-ordered, writable array: any other kind would compile again."""
     return np.array(array, order="C", copy=None if array.flags.writeable else True)
@@ -131,6 +124,7 @@ def decayed_product(
         isinstance(A, np.ndarray)
         and A.shape[0] >= _LEAST_FUSED_ROWS
         and weights.size == len(weights)
+        and not (A is B and A.shape[1] > _LOOP_COLUMNS // 2)  # Symmetry saves more.
     )
     if not (fits and narrow):
         return None

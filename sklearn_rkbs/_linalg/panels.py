@@ -151,14 +151,17 @@ class CellGram(KernelGram):
     _stored: Gram | None = field(default=None, init=False, repr=False)
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
-        return (self._stored or super()).multiply(values, columns)
+        if self._stored is None:
+            return super().multiply(values, columns)
+        return self._stored.multiply(values, columns)
 
     def restrict(self, rows: Indices | None) -> Gram:
         sizes = np.unique(self.cells, return_counts=True)[1]
         entries = sizes @ sizes * (1 if self.single else 2)
-        whole = len(sizes) == 1 and 2 * entries <= MOST_ENTRIES
-        few = rows is not None and len(rows) <= DIRECT_ROWS < self.size
-        if whole or few or entries > MOST_ENTRIES:
+        count = self.size if rows is None else len(rows)
+        # Only a triangle of one cell could be larger than the whole of these rows.
+        smaller = len(sizes) == 1 and 2 * count**2 < self.size**2 <= MOST_ENTRIES / 2
+        if count <= DIRECT_ROWS or smaller or entries > MOST_ENTRIES:
             return super().restrict(rows)
         # The rows that have curvature change from step to step, so all are kept.
         self._stored = self._stored or _StoredCells(replace(self))  # No cycle.

@@ -51,9 +51,8 @@ class SystemSolver:
         )
         same_matrix = same_rows and system.gram is self._gram
         if self._part is None or not same_matrix:
-            self._gram = self._part = (
-                None  # Free the old matrix before building the next.
-            )
+            # Free the old matrix before building the next.
+            self._gram = self._part = None
             self._part = system.gram.restrict(system.rows)
         if not (same_rows and self._worth_reusing(system.ridge, same_matrix)):
             self._inverse = None

@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, matmul, take
+from sklearn_rkbs._linalg.fused import Fused
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
 from sklearn_rkbs.measures._chain_rule import central_difference
 
@@ -36,6 +37,11 @@ class Kernel(BaseEstimator, ABC):
     definite = True
     #: Whether float32 rows give the kernel to about float32 precision.
     tolerates_single = True
+
+    @property
+    def fused(self) -> Fused | None:
+        """The kernel as one compiled loop, if it has that form."""
+        return None
 
     def embed(self, X: Array) -> Array:
         """Return what ``block`` needs of each row of X, as a matrix."""
@@ -90,10 +96,9 @@ class Kernel(BaseEstimator, ABC):
         return np.stack(slopes, axis=2)
 
     def differentiated_gram(self, A: Vector) -> Differentiated:
-        """Return the Gram matrix of A with its derivative in A, to learn a measure.
-
-        The kernels of ``kernel="auto"`` override it to share work between the two.
-        """
+        """Return the Gram matrix of A with its derivative in A, to learn a measure."""
+        if self.fused:
+            return self.fused.differentiated_gram(A)
 
         def gradient(G: Vector) -> Vector:
             pairs = zip(A[:, None], G[:, :, None], strict=True)

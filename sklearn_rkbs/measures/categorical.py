@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import (
     TINY,
@@ -13,9 +14,11 @@ from sklearn_rkbs._backend.arrays import (
     matmul,
     may_hold,
     namespace,
+    on_host,
     take,
 )
-from sklearn_rkbs._linalg.elementwise import add_matches, decay, matched_sums
+from sklearn_rkbs._linalg.elementwise import FEW_ROWS, add_matches, decay
+from sklearn_rkbs._linalg.fused import Fused, matched_sums
 from sklearn_rkbs.measures._kernel import Differentiated, Kernel
 
 
@@ -64,6 +67,12 @@ class Categorical(Kernel):
         shifts[firsts] = 0
         return cls(kernel, columns, radii, shifts, bounds)
 
+    @property
+    def fused(self) -> Fused | None:
+        inner = self.kernel.fused
+        plain = type(self) is Categorical and inner and not inner.categories
+        return Fused(inner.profile, len(self.columns)) if inner and plain else None
+
     def embed(self, X: Array) -> Array:
         xp, codes = namespace(X), take(X, self.columns, axis=1)
         codes = xp.where(codes < like(np.diff(self.bounds) - 1, X), codes, -1.0)
@@ -73,6 +82,8 @@ class Categorical(Kernel):
         return xp.concat([self.kernel.embed(X), codes, *found], axis=1)
 
     def block(self, A: Array, B: Array) -> Array:
+        if (fused := self.fused) and fused.serves(A, B):
+            return fused.block(A, B)
         block = self.kernel.block(self._numbers(A), self._numbers(B))
         block *= self._factor(A, B)
         return block
@@ -98,18 +109,6 @@ class Categorical(Kernel):
             for a, factor in zip(rows, self._factor(A, B), strict=True)
         ]
         return self._padded(np.concatenate(slopes))
-
-    def differentiated_gram(self, A: Vector) -> Differentiated:
-        numeric, to_numbers = self.kernel.differentiated_gram(self._numbers(A))
-        codes, factor = self._levels(A)[0], self._factor(A, A)
-        gram = numeric * factor
-
-        def gradient(G: Vector) -> Vector:
-            terms = G * gram
-            by_radius = 2 * (matched_sums(codes, terms) - terms.sum(axis=1)[:, None])
-            return np.hstack([to_numbers(G * factor), 0 * codes, 0 * codes, by_radius])
-
-        return gram, gradient
 
     @staticmethod
     def _new_level(radii: Vector, shares: Vector, bounds: Any) -> tuple[Any, Vector]:
@@ -157,6 +156,22 @@ class AdditiveCategorical(Categorical):
     def block(self, A: Array, B: Array) -> Array:
         block = self.kernel.block(self._numbers(A), self._numbers(B))
         return self._add_levels(block, A, B, 1.0)
+
+    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
+        if not on_host(A) or len(A) <= FEW_ROWS:
+            return super().product(A, B, weights)
+        # The weights of a level are summed once, for all the rows that have it.
+        (a, left, radii), (b, right, _) = self._levels(A), self._levels(B)
+        out = self.kernel.product(self._numbers(A), self._numbers(B), weights)
+        out += self._by_level(a, radii) @ (self._by_level(b, 1.0).T @ weights)
+        return out + (a < 0) @ (right.T @ weights) + left @ ((b < 0).T @ weights)
+
+    def _by_level(self, codes: Vector, values: Vector | float) -> sparse.csr_array:
+        """Return the one-hot code, with these values in place of ones."""
+        places = codes.astype(np.intp) + self.bounds[:-1] + 1
+        starts = np.arange(len(codes) + 1) * codes.shape[1]
+        parts = np.broadcast_to(values, codes.shape).flatten(), places.ravel(), starts
+        return sparse.csr_array(parts, shape=(len(codes), self.bounds[-1]))
 
     def differentiated_gram(self, A: Vector) -> Differentiated:
         gram, to_numbers = self.kernel.differentiated_gram(self._numbers(A))

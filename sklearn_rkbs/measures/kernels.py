@@ -25,7 +25,6 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.threads import OneAtATime
-from sklearn_rkbs._linalg.compiled import add_signed_sums
 from sklearn_rkbs._linalg.elementwise import (
     chi_squared_distances,
     city_block_distances,
@@ -35,6 +34,7 @@ from sklearn_rkbs._linalg.elementwise import (
     sinc_products,
     squared_distances,
 )
+from sklearn_rkbs._linalg.fused import Fused, Profile
 from sklearn_rkbs.measures._kernel import (
     AffineKernel,
     Differentiated,
@@ -52,6 +52,8 @@ _EQUAL_ROWS, _FAR_APART = 1e-7, 700.0
 class Gaussian(RadialKernel):
     """exp(-d^2), with d the Euclidean distance between scaled rows."""
 
+    fused = Fused(Profile.GAUSSIAN)
+
     def block(self, A: Array, B: Array) -> Array:
         return decay(squared_distances(A, B))
 
@@ -62,18 +64,11 @@ class Gaussian(RadialKernel):
     def _profile_derivative(self, A: Array, B: Array, order: int) -> Vector:
         return (-1) ** order * self.block(A, B)
 
-    def differentiated_gram(self, A: Vector) -> Differentiated:
-        gram = self.block(A, A)
-        return gram, lambda G: -4 * _weighted_differences(A, G * gram)
-
-
-def _weighted_differences(A: Vector, weights: Vector) -> Vector:
-    """Return sum_j weights[i, j] * (A[i] - A[j]) for each i."""
-    return weights.sum(axis=1)[:, None] * A - weights @ A
-
 
 class Laplacian(ProductKernel):
     """exp(-d), with d the city-block distance between scaled rows."""
+
+    fused = Fused(Profile.LAPLACIAN)
 
     def block(self, A: Array, B: Array) -> Array:
         return decay(city_block_distances(A, B))
@@ -90,16 +85,6 @@ class Laplacian(ProductKernel):
 
     def _log_derivative(self, u: Vector) -> Vector:
         return -np.sign(u)
-
-    def differentiated_gram(self, A: Vector) -> Differentiated:
-        gram = self.block(A, A)
-
-        def gradient(G: Vector) -> Vector:
-            out = np.zeros(A.T.shape)
-            add_signed_sums(A.T.copy(), G * gram, out)
-            return -2 * out.T
-
-        return gram, gradient
 
 
 class Linear(AffineKernel):
@@ -149,7 +134,13 @@ class MaternKernel(RadialKernel):
         super().__init__(scale, center, columns)
         self.nu = nu
 
+    @property
+    def fused(self) -> Fused | None:
+        return Fused(Profile.MATERN) if self.nu == 1.5 else None
+
     def block(self, A: Array, B: Array) -> Array:
+        if self.fused and self.fused.serves(A, B):
+            return self.fused.block(A, B)
         xp, squared = namespace(A), squared_distances(A, B, exact=self.nu < 1.5)
         u = xp.sqrt(xp.abs(squared) * (2 * self.nu))
         closed_forms = {
@@ -192,17 +183,6 @@ class MaternKernel(RadialKernel):
         else:
             bessel = u**rest * special.kv(rest, u)
         return (-nu) ** order * 2 ** (1 - nu) / special.gamma(nu) * bessel
-
-    def differentiated_gram(self, A: Vector) -> Differentiated:
-        if self.nu != 1.5:
-            return super().differentiated_gram(A)
-        scaled = np.sqrt(3) * A
-        gram = squared_distances(scaled, scaled)
-        np.sqrt(np.abs(gram, out=gram), out=gram)
-        exponential = decay(gram.copy())
-        gram += 1
-        gram *= exponential
-        return gram, lambda G: -6 * _weighted_differences(A, G * exponential)
 
 
 class Polynomial(Kernel):

@@ -77,8 +77,6 @@ class Local(Categorical):
             out[rows, :, :-1] = self.kernel.gradient(a, b, part)
         return out
 
-    differentiated_gram = Kernel.differentiated_gram
-
     def _by_cell(
         self, A: Array, B: Array, weights: Vector
     ) -> list[tuple[Indices, Array, Array, Vector]]:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._backend.arrays import Indices, Vector, with_precision
 from sklearn_rkbs._backend.threads import map_blocks
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Linear, MaternKernel
@@ -38,6 +38,9 @@ _SHORT_REACH, _SHORT_WEIGHT = 0.25, 0.5
 # Neighbours mean little until this share of the steps has found the relevant inputs.
 # They are sought under the measure of at most this many steps ago.
 _RANDOM_STEPS, _STALE_STEPS = 0.3, 10
+# From so many rows a step is quicker in float32. With this share of ridge, that leaves
+# the gradient more digits than the choice of the batch does.
+_SINGLE_ROWS, _SINGLE_RIDGE = 200, 1e-3
 
 
 class Mixture:
@@ -103,18 +106,22 @@ class Mixture:
     def similarities(self) -> Callable[[Indices], Vector]:
         """Return what gives the first band's kernel between some rows and all."""
         kernel, A = self.bands[0].embedded(slice(None))
+        A = with_precision(A, True)
         return lambda rows: kernel.block(A[rows], A)
 
     def add_gradients(self, rows: Indices) -> None:
         """Add to each parameter the gradient that these rows estimate for all rows."""
         targets = self.targets.take(rows)
-        passes = map_blocks(lambda band: band.forward(rows), self.bands)
-        grams, backwards = zip(*passes, strict=True)
         weights = [band.weight() for band in self.bands]
+        ridge = np.exp(self.log_noise.value) / targets.weights
+        single = len(rows) >= _SINGLE_ROWS and ridge.min() > _SINGLE_RIDGE * sum(
+            weights
+        )
+        passes = map_blocks(lambda band: band.forward(rows, single), self.bands)
+        grams, backwards = zip(*passes, strict=True)
         total = weights[0] * grams[0]
         for weight, gram in zip(weights[1:], grams[1:], strict=True):
             total += weight * gram
-        ridge = np.exp(self.log_noise.value) / targets.weights
         inverse = precision(total, ridge + NOISE_RANGE[0] * sum(weights))
         outer = kernel_gradient(inverse, targets)
         outer *= len(self.targets.values) / len(rows)
