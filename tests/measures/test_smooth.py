@@ -1,5 +1,7 @@
 """Smooth functions with little noise get smooth bands, and tables keep the mixture."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -136,6 +138,25 @@ def test_rows_that_crowd_around_a_minimum(rng):
     model = BanachKernelRidge().fit(X, bowl(X))
     assert is_smooth(model)
     assert rmse(bowl(new), model.predict(new)) < 0.05 * bowl(new).std()
+
+
+def test_with_some_noise_the_evidence_decides(rng, monkeypatch):
+    X, y, new = design(120, 3)
+    y = y + 0.02 * rng.normal(size=120)
+    model = BanachKernelRidge().fit(X, y)
+    assert is_smooth(model)
+    error = rmse(signal(new), model.predict(new))
+    monkeypatch.setattr(_smooth, "_DECISIVE", np.inf)
+    assert error < rmse(signal(new), model.fit(X, y).predict(new))
+
+
+@pytest.mark.parametrize(
+    ("usual", "worst", "promising"),
+    [(0.25, 0.25, True), (0.1, 9, True), (0.4, 9, False)],
+)
+def test_a_few_hard_rows_do_not_rule_out_the_search(usual, worst, promising):
+    errors = np.r_[np.full(95, usual), np.full(5, worst)]
+    assert _smooth._is_promising(SimpleNamespace(squares=errors**2)) is promising
 
 
 # The guarantees of every learned measure

@@ -42,9 +42,9 @@ _MARGIN, _MARGIN_PER_INPUT = 1.0, 0.5
 # Their mean squared leave-one-out error must be below these shares of the mixture's and
 # of the variance,
 _ERROR_RATIO, _MOST_ERROR = 0.7, 0.2
-# unless they win by this much a row. Where rows crowd, as around an optimum, that error
-# shows only the few lone ones.
-_DECISIVE_PER_ROW = 0.75
+# unless they pass the margin by this much. Noise sets a floor to that error, and where
+# rows crowd, as around an optimum, it shows only the few lone ones.
+_DECISIVE = 10.0
 # The bands go on beyond an input's range by this share of it, and by so many of the
 # mean gaps between rows, since a small design falls short of the edges of its domain.
 _REACH, _REACH_IN_GAPS = 0.1, 4
@@ -82,7 +82,7 @@ def smooth_measure(
         if not _is_promising(rival):
             return mixture, noise
         point = _search(X, columns, targets, least, generator(random_state))
-        if not _wins(point, rival, len(X), len(columns)):
+        if not _wins(point, rival, len(columns)):
             return mixture, noise
     bands, noise = _finished(point, X, columns, targets)
     bands.warp.set_params(encoding=mixture.warp.encoding)
@@ -136,12 +136,11 @@ def _finished(
     return bands(lines(trends)), noise
 
 
-def _wins(point: Point, rival: Evidence, size: int, width: int) -> bool:
-    gain, error = rival.cost - point.cost, point.evidence.squares.mean()
+def _wins(point: Point, rival: Evidence, width: int) -> bool:
+    lead = rival.cost - point.cost - _MARGIN - _MARGIN_PER_INPUT * width
+    error = point.evidence.squares.mean()
     closer = error < min(_ERROR_RATIO * rival.squares.mean(), _MOST_ERROR)
-    return gain > _MARGIN + _MARGIN_PER_INPUT * width and (
-        closer or gain > _DECISIVE_PER_ROW * size
-    )
+    return lead > (0 if closer else _DECISIVE)
 
 
 def _lines(
