@@ -120,6 +120,12 @@ def test_a_poor_strength_does_not_hide_the_errors():
         assert np.mean(np.abs(truth - mean) < 2 * std) > 0.9
 
 
+def test_what_a_tube_leaves_unfitted_is_noise_and_no_amplitude():
+    X, new = np.linspace(0, 6, 12)[:, None], np.linspace(0, 6.5, 50)[:, None]
+    model = BanachRegressor(1e-6, kernel=RBF(1.0), epsilon=0.05).fit(X, np.sin(X[:, 0]))
+    assert model.predict(new, return_std=True)[1].max() < 0.2
+
+
 def test_draws_have_the_mean_and_the_covariance():
     model, new = BanachKernelRidge().fit(*table(40)), [[0, 0], [0, 0.1], [9, 0], [8, 0]]
     (mean, cov), draws = model.predict(new, return_cov=True), model.sample_y(new, 10**5)

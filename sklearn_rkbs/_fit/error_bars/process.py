@@ -15,7 +15,7 @@ from sklearn_rkbs._fit.read import Settings
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Fit
 from sklearn_rkbs.measures.discrete import DiscreteMeasure
-from sklearn_rkbs.measures.learned._evidence import fit_evidence
+from sklearn_rkbs.measures.learned._evidence import fit_evidence, precision
 from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion
 
 # A process is given at most so many rows, whose factor takes 128 MiB, and the factors
@@ -85,16 +85,20 @@ def processes(model: Regression) -> list[Process]:
     for kernel, fit, targets, errors in zip(
         kernels, model.fits, y.T, residuals.T, strict=True
     ):
-        ridge = fit.strength
+        ridge, amplitude = fit.strength, None
         if not settings.loss.squared:  # Its strength is no ratio of variances.
-            ridge = _likeliest_ridge(kernel, X, targets, rows.weights[chosen])
+            ridge, amplitude = _likeliest(
+                kernel, X, targets, rows.weights[chosen], unit
+            )
         elif fit.alpha == 0:  # What an interpolant leaves is the solver's tolerance.
             ridge, errors = 0.0, 0 * errors
         ridge = float(np.clip(ridge, *_ridge_range(kernel, X, unit)))
         # The likeliest noise is the objective of least squares for each observation.
         noise = float(weights @ errors**2 + ridge * fit.norm**2) / freedom
         given = posterior(kernel, X, ridge / weights, settings.fit_intercept)
-        found.append(Process(given, noise * unit / ridge, noise))
+        if amplitude is None:
+            amplitude = noise * unit / ridge
+        found.append(Process(given, amplitude, noise))
     return found
 
 
@@ -113,8 +117,16 @@ def _ridge_range(kernel: FittedKernel, X: Array, unit: float) -> Vector:
     return size * unit * np.array([least, _RIDGE_RANGE[1]])
 
 
-def _likeliest_ridge(
-    kernel: FittedKernel, X: Array, y: Vector, weights: Vector
-) -> float:
+def _likeliest(
+    kernel: FittedKernel, X: Array, y: Vector, weights: Vector, unit: float
+) -> tuple[float, float]:
+    """Return the ridge and the amplitude of least squares in this kernel.
+
+    What another loss leaves unfitted then counts as noise alone. Over a small ridge it
+    would make a vast amplitude.
+    """
     few = choose_rows(len(y), _EVIDENCE_ROWS)
-    return fit_evidence([kernel(take(X, few))], y[few], weights[few])[1]
+    gram, y, weights = kernel(take(X, few)), y[few] - y[0], weights[few]
+    ridge = fit_evidence([gram], y, weights)[1]
+    energy = max(float(y @ precision(gram, ridge / weights) @ y), 0.0)
+    return ridge, energy / max(weights.sum() / unit - 1, 1)
