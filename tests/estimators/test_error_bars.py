@@ -17,6 +17,7 @@ from sklearn.gaussian_process.kernels import (
     RBF,
     ConstantKernel,
     DotProduct,
+    Matern,
     WhiteKernel,
 )
 from sklearn.pipeline import make_pipeline
@@ -168,6 +169,18 @@ def test_a_sample_stands_for_many_rows(monkeypatch):
     exact = model.fit(X, y).predict(new, True)[1]
     monkeypatch.setattr(process, "_MOST_ROWS", 300)
     assert_allclose(model.fit(X, y).predict(new, True)[1], exact, 0.1)
+
+
+def test_a_sample_of_a_rough_function_is_as_sure_as_all_the_rows(monkeypatch):
+    rng, kernel = np.random.default_rng(0), Matern(1.0, nu=0.5)
+    X = rng.uniform(size=(700, 1))
+    y = np.linalg.cholesky((kernel + WhiteKernel(1e-3))(X)) @ rng.normal(size=700)
+    model, new = BanachKernelRidge(1e-3, kernel=kernel), np.r_[X[600:], [[50]]]
+    exact = model.fit(X[:600], y[:600]).predict(new, True)[1]
+    monkeypatch.setattr(process, "_MOST_ROWS", 60)
+    found = model.fit(X[:600], y[:600]).predict(new, True)[1]
+    assert_allclose([found[:-1].mean(), found[-1]], [exact[:-1].mean(), exact[-1]], 0.2)
+    assert_allclose(model.predict(new, return_cov=True)[1].diagonal(), found**2)
 
 
 def spread(model, X):

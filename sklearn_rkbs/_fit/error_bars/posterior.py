@@ -7,10 +7,12 @@ of that process is the fit of least squares, at any p.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy.stats import hmean
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense, take
+from sklearn_rkbs._backend.arrays import TINY, Array, Vector, dense, take
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.nufft import CosineSum
@@ -21,6 +23,8 @@ from sklearn_rkbs.measures.landmarks import Landmarks
 
 # The diagonal is read off square blocks of this order.
 _BLOCK = 64
+# So many factors are tried on the variance of a sample, down to this one.
+_FACTORS, _LEAST_FACTOR = 40, 0.02
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,10 @@ class FittedKernel:
 class Posterior(ABC):
     """The covariance of f + b, without the noise of a new observation."""
 
-    #: How many entries it works on for each row.
-    width: int
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many entries it works on for each row."""
 
     @abstractmethod
     def variance(self, X: Array) -> Vector:
@@ -103,16 +109,66 @@ def posterior(
     return kind(kernel, X, noises, fit_intercept)
 
 
+@dataclass(frozen=True)
+class Denser(Posterior):
+    """The process of a sample, made as sure as that of all the rows.
+
+    Where the sample explains most of the prior variance, the rest falls by ``factor``.
+    Where it explains nothing, so would all the rows.
+    """
+
+    sampled: Posterior
+    kernel: FittedKernel
+    factor: float
+
+    @classmethod
+    def of(
+        cls,
+        sampled: Posterior,
+        kernel: FittedKernel,
+        X: Array,
+        noise: float,
+        total: float,
+    ) -> Self:
+        """Return the one whose variance plus noise has this harmonic mean over X."""
+        variances = sampled.variance(X)
+        factors = np.geomspace(1, _LEAST_FACTOR, _FACTORS)[:, None]
+        trials = variances * factors ** _explained(kernel, X, variances)
+        above = int(np.sum(hmean(trials + noise, axis=1) > total))
+        return cls(sampled, kernel, factors[max(above - 1, 0)].item())
+
+    @property
+    def width(self) -> int:
+        return self.sampled.width
+
+    def variance(self, X: Array) -> Vector:
+        variances = self.sampled.variance(X)
+        return variances * self.factor ** _explained(self.kernel, X, variances)
+
+    def covariance(self, X: Array) -> Vector:
+        covariance = self.sampled.covariance(X)
+        roots = self.factor ** (_explained(self.kernel, X, covariance.diagonal()) / 2)
+        return covariance * np.outer(roots, roots)
+
+
+def _explained(kernel: FittedKernel, X: Array, variances: Vector) -> Vector:
+    return 1 - variances / np.maximum(kernel.diagonal(X), variances + TINY)
+
+
 class _OfRows(Posterior):
     """K(x, x) less what the rows explain, plus what the intercept leaves open."""
 
     def __init__(
         self, kernel: FittedKernel, X: Array, noises: Vector, fit_intercept: bool
     ) -> None:
-        self.kernel, self.X, self.width = kernel, X, X.shape[0]
+        self.kernel, self.X = kernel, X
         self.factor = Cholesky(kernel(X), noises)
         self.ones = self.factor.whiten(np.ones((1, self.width)))[0]
         self.intercept_deviation = fit_intercept / np.linalg.norm(self.ones)
+
+    @property
+    def width(self) -> int:
+        return int(self.X.shape[0])
 
     def variance(self, X: Array) -> Vector:
         explained, left = self._parts(X)
@@ -138,12 +194,15 @@ class _OfFeatures(Posterior):
     ) -> None:
         self.kernel, self.fit_intercept = kernel, fit_intercept
         design = self._design(X) / np.sqrt(noises)[:, None]
-        self.width = design.shape[1]
-        prior = np.ones(self.width)
+        prior = np.ones(design.shape[1])
         prior[-1] = not fit_intercept  # Without one, the last column is all zeros.
         self.scales = 1 / np.sqrt(np.vecdot(design.T, design.T) + prior)
         design *= self.scales
         self.factor = Cholesky(design.T @ design, prior * self.scales**2)
+
+    @property
+    def width(self) -> int:
+        return len(self.scales)
 
     def variance(self, X: Array) -> Vector:
         root = self._root(X)

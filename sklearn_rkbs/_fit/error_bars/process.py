@@ -4,11 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array, Vector, take
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, take
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.subsample import choose_rows
-from sklearn_rkbs._fit.error_bars.posterior import FittedKernel, Posterior, posterior
+from sklearn_rkbs._fit.error_bars.posterior import (
+    Denser,
+    FittedKernel,
+    Posterior,
+    posterior,
+)
 from sklearn_rkbs._fit.evaluate import evaluate
 from sklearn_rkbs._fit.inputs import CHUNK_ENTRIES
 from sklearn_rkbs._fit.read import Settings
@@ -21,6 +26,8 @@ from sklearn_rkbs.spaces.expansions import Expansion, FeatureExpansion
 # A process is given at most so many rows, whose factor takes 128 MiB, and the factors
 # of all targets have at most so many entries.
 _MOST_ROWS, _MOST_ENTRIES = 4096, 2**26
+# Its variance is checked at so many other rows, and may be too large by this factor.
+_PROBES, _SLACK = 256, 1.1
 # The marginal likelihood chooses a ridge from so many rows.
 _EVIDENCE_ROWS = 1000
 # A ridge beyond these multiples of the kernel's diagonal is lost in rounding.
@@ -71,35 +78,44 @@ class Process:
 
 def processes(model: Regression) -> list[Process]:
     """Return the process of each target. Of many rows, a sample stands for all."""
-    rows, settings, kernels = model.rows, model.settings, model.kernels
+    rows, kernels = model.rows, model.kernels
     entries = min(_MOST_ROWS**2, _MOST_ENTRIES // len(kernels))
     width = max(*(kernel.width for kernel in kernels), 1)
     chosen = choose_rows(len(rows.y), int(max(entries**0.5, entries / width)))
-    X, y, total = take(rows.X, chosen), rows.y[chosen], rows.weights.sum()
-    weights = rows.weights[chosen] * (total / rows.weights[chosen].sum())
-    residuals = y - evaluate(model.function, model.offsets, X)
-    unit = _unit_weight(rows.weights)
-    freedom = max(total - unit * settings.fit_intercept, unit)
+    means = evaluate(model.function, model.offsets, take(rows.X, chosen))
+    residuals = rows.y[chosen] - means
+    return [_process(model, k, chosen, errors) for k, errors in enumerate(residuals.T)]
 
-    found = []
-    for kernel, fit, targets, errors in zip(
-        kernels, model.fits, y.T, residuals.T, strict=True
-    ):
-        ridge, amplitude = fit.strength, None
-        if not settings.loss.squared:  # Its strength is no ratio of variances.
-            ridge, amplitude = _likeliest(
-                kernel, X, targets, rows.weights[chosen], unit
-            )
-        elif fit.alpha == 0:  # What an interpolant leaves is the solver's tolerance.
-            ridge, errors = 0.0, 0 * errors
-        ridge = float(np.clip(ridge, *_ridge_range(kernel, X, unit)))
-        # The likeliest noise is the objective of least squares for each observation.
-        noise = float(weights @ errors**2 + ridge * fit.norm**2) / freedom
-        given = posterior(kernel, X, ridge / weights, settings.fit_intercept)
-        if amplitude is None:
-            amplitude = noise * unit / ridge
-        found.append(Process(given, amplitude, noise))
-    return found
+
+def _process(
+    model: Regression, target: int, chosen: Indices, errors: Vector
+) -> Process:
+    """Return that of one target, given its residuals at the chosen rows."""
+    rows, kernel, fit = model.rows, model.kernels[target], model.fits[target]
+    X, weights = take(rows.X, chosen), rows.weights[chosen]
+    total, unit = rows.weights.sum(), _unit_weight(rows.weights)
+    ridge, amplitude, fit_intercept = fit.strength, None, model.settings.fit_intercept
+    if not model.settings.loss.squared:  # Its strength is no ratio of variances.
+        ridge, amplitude = _likeliest(kernel, X, rows.y[chosen, target], weights, unit)
+    elif fit.alpha == 0:  # What an interpolant leaves is the solver's tolerance.
+        ridge, errors = 0.0, 0 * errors
+    ridge = float(np.clip(ridge, *_ridge_range(kernel, X, unit)))
+    # The likeliest noise is the objective of least squares for each observation.
+    square = np.average(errors**2, weights=weights)
+    freedom = max(total - unit * fit_intercept, unit)
+    noise = float(total * square + ridge * fit.norm**2) / freedom
+    if amplitude is None:
+        amplitude = noise * unit / ridge
+    given = posterior(kernel, X, ridge / weights * weights.sum() / total, fit_intercept)
+
+    others = np.delete(np.arange(len(rows.y)), chosen)
+    if len(others) and amplitude and square:
+        # A residual is a leave-one-out error times the noise's share in its variance,
+        # so the residuals tell that variance given all the rows.
+        typical = _SLACK * noise * (noise / square)
+        probes = take(rows.X, others[:: len(others) // _PROBES + 1])
+        given = Denser.of(given, kernel, probes, noise / amplitude, typical / amplitude)
+    return Process(given, amplitude, noise)
 
 
 def _unit_weight(weights: Vector) -> float:
