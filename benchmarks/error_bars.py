@@ -10,6 +10,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from joblib import Memory
 from scipy.stats import norm
 from sklearn.datasets import make_friedman1
 from sklearn.exceptions import ConvergenceWarning
@@ -106,17 +107,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--tables", nargs="+", default=[*GROUPS], choices=GROUPS)
-    parser.add_argument("--methods", nargs="+", default=[*METHODS], choices=METHODS)
+    parser.add_argument("--methods", nargs="+", default=["ridge"], choices=METHODS)
     parser.add_argument("--speed", action="store_true", help="time return_std instead")
+    parser.add_argument("--cache", help="a folder that keeps the peer's results")
     options = parser.parse_args()
     X, y = make_friedman1(100, random_state=0)
     ridge_std(X, y, X)  # Keeps compilation out of the timings.
     if options.speed:
         speed()
         return
+    cached = Memory(options.cache, verbose=0).cache(run)
     for group in options.tables:
         runs = [
-            run(method, table, seed)
+            (cached if method == BASELINE else run)(method, table, seed)
             for method in dict.fromkeys([*options.methods, BASELINE])
             for table in filter(tables.is_regression, GROUPS[group])
             for seed in options.seeds

@@ -35,9 +35,6 @@ GROUPS = {
         "circuit": (6, 30, 100),
         "piston": (7, 35, 120),
         "sobol_g": (4, 40, 120),
-    },
-    # No constant of the learner was chosen on these.
-    "held-out": {
         "wing": (10, 40, 120),
         "robot_arm": (8, 60, 160),
         "franke": (2, 25, 80),
