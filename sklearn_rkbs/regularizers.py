@@ -61,6 +61,8 @@ class Regularizer(BaseEstimator, ABC):
     scalable = True
     #: Whether phi(t) = t^2, whose solutions are the path itself.
     squared = False
+    #: Whether phi(t) = t.
+    linear = False
 
     @abstractmethod
     def __call__(self, norm: Any) -> Any:
@@ -124,6 +126,11 @@ class Power(Regularizer):
     def squared(self) -> bool:  # type: ignore[override]
         """Whether phi(t) = t^2."""
         return self.exponent == 2
+
+    @property
+    def linear(self) -> bool:  # type: ignore[override]
+        """Whether phi(t) = t."""
+        return self.exponent == 1
 
     def __call__(self, norm: Any) -> Any:
         return norm**self.exponent

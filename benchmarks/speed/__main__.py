@@ -18,6 +18,7 @@ SECTIONS = {
         kernel_machines.kernel_ridge,
         kernel_machines.nodes_on_many_rows,
         linear.text,
+        linear.lasso,
         optimisers.cvxpy,
         optimisers.lbfgs,
         optimisers.skglm,

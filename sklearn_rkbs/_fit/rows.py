@@ -16,10 +16,13 @@ from sklearn_rkbs._backend.streams import Stream, select_rows
 from sklearn_rkbs._checks import check_magnitude
 from sklearn_rkbs._columns import refuse_times
 from sklearn_rkbs._fit.inputs import gathered
+from sklearn_rkbs._linalg.sparse import is_wide_and_sparse
 
 # Sparse input up to this size is fitted as dense, which is faster and more exact.
 _DENSE_COLUMNS = 2000
 _DENSE_ENTRIES = 2**24
+# Unless it is wide and fills at most this share, as the commonest words of texts do.
+_THIN = 0.05
 _SORTED_ENTRIES = 2**16
 
 
@@ -51,7 +54,8 @@ def canonical(X: Array) -> Array:
     if not sparse.issparse(X):
         return X
     entries = X.shape[0] * X.shape[1]
-    if X.shape[1] <= _DENSE_COLUMNS and entries <= max(_DENSE_ENTRIES, 4 * X.nnz):
+    small = X.shape[1] <= _DENSE_COLUMNS and entries <= max(_DENSE_ENTRIES, 4 * X.nnz)
+    if small and not (is_wide_and_sparse(X) and X.nnz <= _THIN * entries):
         return X.toarray()
     X = sparse.csr_array(X, copy=True)
     X.sum_duplicates()

@@ -98,6 +98,11 @@ class RowMatrix:
         return replace(self, single=True).stored()
 
     @cached_property
+    def by_columns(self) -> Array:
+        """A stored, sparse matrix in CSC form."""
+        return sparse.csc_array(self.source)
+
+    @cached_property
     def running_sum(self) -> RunningSum:
         """``transposed_dot``, for vectors that each differ little from the last."""
         return RunningSum(replace(self).sparse_sum)  # A copy makes no cycle.

@@ -14,7 +14,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Vector
 from sklearn_rkbs._backend.threads import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._losses import Loss
@@ -113,7 +113,7 @@ def fit_offsets(problem: Problem) -> Iterate:
     zeros = np.zeros(len(problem.design))
     state = State(zeros, zeros, problem.first_offsets)
     if problem.scale > 0:
-        gram, goal = ZeroGram(len(zeros)), 1e-15 * problem.scale
+        gram, goal = ZeroGram(len(zeros)), ROUNDOFF * problem.scale
         state = newton.descend(Subproblem(problem, gram, 0.0, lambda _: goal), state)
     return start_from(problem, state.a, state.offsets, math.inf)
 

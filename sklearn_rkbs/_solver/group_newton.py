@@ -5,13 +5,16 @@ others, and minimises the loss's quadratic model over them.
 
 In terms of each group's length and angle the penalty is smooth, and its kinks become
 the bounds length >= 0. A step on the model eliminates the angles and solves for the
-lengths within those bounds, so that groups come and go many at a time.
+lengths within those bounds, so that groups come and go many at a time. Sparse
+columns are left to ``lasso``.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Indices, Vector, to_host
@@ -20,13 +23,15 @@ from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import as_matrix, ratio
 from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._solver import lasso
 from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import smo
 from sklearn_rkbs._solver.solution import Iterate
 
 # A Hessian of so few groups costs less than the pass that would find more of them.
-_LEAST_JOINING = 48
+# Sparse columns need no Hessian.
+_LEAST_JOINING, _LEAST_SPARSE_JOINING = 48, 400
 # A group joins a little before its correlation reaches the level, as that will move.
 _JOINING_SHARE = 0.8
 # Beyond this many coefficients in use, their Hessian costs more than dual steps do.
@@ -49,13 +54,17 @@ _COORDINATE_REDUCTION, _MOST_SWEEPS = 0.01, 10
 _MOST_HALVINGS = 20
 
 
-def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
-    """Yield points while they improve."""
-    descent = _Descent(problem, start)
-    correlation, least, idle = descent.point().lifted, np.inf, 0
+def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iterate]:
+    """Yield points while they improve.
+
+    The penalty is that of the start's strength; or, given a price, that times the norm.
+    """
+    descent = _Descent(problem, start, price)
+    correlation, least, idle = problem.space.lift(descent.dual_vector()), np.inf, 0
     while idle < _PATIENCE and descent.short_steps < _MOST_SHORT_STEPS:
         chosen = descent.promising(correlation.reshape(descent.g.shape))
-        if not 0 < len(chosen) * len(descent.g) <= _MOST_COLUMNS:
+        most = _MOST_COLUMNS if descent.columns is None else np.inf
+        if not 0 < len(chosen) * len(descent.g) <= most:
             return
         before = descent.objective
         violation = descent.step(chosen)
@@ -67,15 +76,34 @@ def steps(problem: Problem, start: Iterate) -> Iterator[Iterate]:
         improved = violation < 0.5 * least or lower
         correlation, least = point.lifted, min(least, violation)
         idle = 0 if improved else idle + 1
+        if idle == _PATIENCE and descent.columns is not None:
+            descent.columns, idle = None, 0  # Coordinates crawl on a singular model.
+
+
+class _Proposal(NamedTuple):
+    """About the minimum of a step's model."""
+
+    g: Vector
+    db: Vector
+    #: What the new g adds to the predictions.
+    change: Vector
+    #: How far from optimal the old g was.
+    violation: float
+    #: That of the Hessian.
+    diagonal: Vector
 
 
 class _Descent:
     """The coefficients g of the features, with a column for each group, and b."""
 
-    def __init__(self, problem: Problem, start: Iterate) -> None:
+    def __init__(self, problem: Problem, start: Iterate, price: float) -> None:
         self.problem, self.design = problem, as_matrix(problem.design)
         self.groups = groups = start.element.groups()
-        self.strength, self.b = start.strength, start.offsets
+        self.price, self.strength = price, 0.0 if price else start.strength
+        self.b, source = start.offsets, groups.features.source
+        plain = problem.has_plain_intercept or not self.design.size
+        stored = groups.features.compute is None and sparse.issparse(source)
+        self.columns = groups.features.by_columns if plain and stored else None
         self.g = start.factor * groups.coefficients
         self.z = start.factor * start.element.values + self.design @ self.b
         crowded = self.g.size > 4 * _LEAST_JOINING and column_lengths(self.g).all()
@@ -88,58 +116,89 @@ class _Descent:
 
     @property
     def objective(self) -> float:
-        penalty = self.strength * float(column_lengths(self.g).sum()) ** 2
-        return self.problem.loss.value(self.z) + penalty
+        norm = float(column_lengths(self.g).sum())
+        return (
+            self.problem.loss.value(self.z) + (self.price + self.strength * norm) * norm
+        )
+
+    def on_path(self, norm: float) -> float:
+        """Return the strength whose penalty has the same slope at this norm."""
+        return self.strength + self.price / (2 * norm or 1.0)
 
     def response(self, z: Vector) -> tuple[Vector, Vector]:
         return self.problem.loss.response(z, np.zeros_like(z), 0.0)
 
+    def dual_vector(self) -> Vector:
+        return self.problem.feasible(self.response(self.z)[0])
+
     def point(self) -> Iterate:
         """Return the dual iterate whose function is this one, if this is optimal."""
-        a = self.problem.feasible(self.response(self.z)[0])
-        space = self.groups.weighted(column_lengths(self.g))
+        a, sizes = self.dual_vector(), column_lengths(self.g)
+        space, strength = self.groups.weighted(sizes), self.on_path(float(sizes.sum()))
         lifted = space.lift(a)
-        return Iterate(a, lifted, space.element(a, lifted), self.b, self.strength)
+        return Iterate(a, lifted, space.element(a, lifted), self.b, strength)
 
     def promising(self, correlation: Vector) -> Indices:
         """Return the groups in use, and the others of the largest correlation."""
         used = column_lengths(self.g) > 0
         scores, count = np.where(used, np.inf, column_lengths(correlation)), used.sum()
-        best = np.argsort(-scores)[: count + max(count // 2, _LEAST_JOINING)]
-        level = GroupedPoint(self.g, correlation, self.strength).level
-        return np.sort(best[scores[best] > _JOINING_SHARE * level])
+        level = GroupedPoint(self.g, correlation, self.price, self.strength).level
+        high = np.flatnonzero(scores > _JOINING_SHARE * level)
+        joining = max(count // 2, _LEAST_JOINING)
+        if self.columns is not None:
+            joining = max(count, _LEAST_SPARSE_JOINING)
+        return np.sort(high[np.argsort(-scores[high])[: count + joining]])
 
     def step(self, chosen: Indices) -> float:
         """Move these groups and b, and return how far from optimal they were."""
-        g, (size, count) = self.g[:, chosen], self.g.shape
-        columns = np.ravel(chosen + count * np.arange(size)[:, None])
-        features = self.groups.features.select(columns)
-        a, curvature = self.response(self.z)
-        curvature = self.damping.added_to(curvature)
-        hessian, correlation, coupling, shift = _model(
-            features, self.design, a, curvature
+        g, (a, curvature) = self.g[:, chosen], self.response(self.z)
+        propose = self._by_hessian if self.columns is None else self._by_coordinates
+        moved, db, change, violation, diagonal = propose(
+            chosen, a, self.damping.added_to(curvature)
         )
-        point = GroupedPoint(g, correlation.reshape(g.shape), self.strength)
-        with one_blas_thread():
-            moved = _minimize_model(hessian, point)
-        db = shift - coupling @ (moved - g).ravel()
-        change = features.dot((moved - g).ravel()) + self.design @ db
+        change += self.design @ db
         # By convexity the norm lies below its chord.
         before, after = column_lengths(g), column_lengths(moved)
         norm, growth = before.sum(), (after - before).sum()
 
         def slope(t: float) -> float:
             fall = self.response(self.z + t * change)[0] @ change
-            return float(2 * self.strength * (norm + t * growth) * growth - fall)
+            level = self.price + 2 * self.strength * (norm + t * growth)
+            return float(level * growth - fall)
 
         t = line_search(slope, slope(0.0))
         self.damping.learn(self.response, self.z, a, change, t)
         self.short_steps += t < _SHORT_STEP
         self.g[:, chosen] = moved if t == 1 else g + t * (moved - g)
         self.b, self.z = self.b + t * db, self.z + t * change
-        shares = np.tile(after, size) / (after.sum() or 1.0)
-        self.stiffness = float(shares @ hessian.diagonal()) / (2 * self.strength)
-        return point.violation
+        shares = np.tile(after, len(g)) / (after.sum() or 1.0)
+        self.stiffness = float(shares @ diagonal) / (2 * self.on_path(after.sum()))
+        return violation
+
+    def _by_hessian(self, chosen: Indices, a: Vector, curvature: Vector) -> _Proposal:
+        g, (size, count) = self.g[:, chosen], self.g.shape
+        columns = np.ravel(chosen + count * np.arange(size)[:, None])
+        features = self.groups.features.select(columns)
+        hessian, correlation, coupling, shift = _model(
+            features, self.design, a, curvature
+        )
+        point = GroupedPoint(g, correlation.reshape(g.shape), self.price, self.strength)
+        with one_blas_thread():
+            moved = _minimize_model(hessian, point)
+        dg = (moved - g).ravel()
+        moves = shift - coupling @ dg, features.dot(dg)
+        return _Proposal(moved, *moves, point.violation, hessian.diagonal())
+
+    def _by_coordinates(
+        self, chosen: Indices, a: Vector, curvature: Vector
+    ) -> _Proposal:
+        assert self.columns is not None
+        g, columns = self.g[0, chosen], self.columns[:, chosen]
+        moved, shift, violation, diagonal = lasso.minimize(
+            columns, a, curvature, g, (self.price, self.strength), bool(len(self.b))
+        )
+        moves = np.full_like(self.b, shift), columns @ (moved - g)
+        return _Proposal(moved[None], *moves, violation, diagonal)
 
 
 def _model(
@@ -168,13 +227,14 @@ class GroupedPoint:
 
     g: Vector
     correlation: Vector
-    #: The weight of the squared sum of the lengths.
+    #: The weights of the sum of the lengths, and of its square.
+    price: float
     strength: float
 
     @property
     def level(self) -> float:
         """The correlation that a group must exceed to be worth having."""
-        return 2 * self.strength * float(column_lengths(self.g).sum())
+        return self.price + 2 * self.strength * float(column_lengths(self.g).sum())
 
     @property
     def violation(self) -> float:
@@ -210,11 +270,10 @@ def _polar_step(hessian: Vector, point: GroupedPoint) -> GroupedPoint | None:
         change = (moved - g).ravel()
         product, growth = hessian @ change, (column_lengths(moved) - sizes).sum()
         cost = change @ (product / 2 - correlation.ravel())
-        cost += point.strength * growth * (2 * total + growth)
-        if cost <= ROUNDOFF * point.strength * total**2:
-            return GroupedPoint(
-                moved, correlation - product.reshape(g.shape), point.strength
-            )
+        cost += growth * (point.level + point.strength * growth)
+        if cost <= ROUNDOFF * point.level * total / 2:
+            correlation = correlation - product.reshape(g.shape)
+            return replace(point, g=moved, correlation=correlation)
     return None
 
 

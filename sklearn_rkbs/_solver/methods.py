@@ -14,7 +14,8 @@ Method             Serves                        Because
 *To a series of steps; a method that stalls hands over to the next*
 ---------------------------------------------------------------------------------------
 ``group_newton``   p = 1 on explicit features,   Few features are in use, so a step
-                   with a smooth loss            needs one pass over the others.
+                   with a smooth loss            needs one pass over the others. It
+                                                 also takes phi(t) = t as it is.
 ``dual``           Every problem                 The dual is convex, and its quadratic
                                                  model is a Hilbert-space problem.
 ``continuation``   A solve that stalled far off  A strong penalty is an easy start.

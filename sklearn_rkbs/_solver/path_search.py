@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import ULPS, Vector
-from sklearn_rkbs._solver import dual
+from sklearn_rkbs._solver import dual, group_newton, methods
 from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
@@ -166,8 +166,11 @@ class _Search:
         return self.run(None)
 
     def run(self, start: Iterate | None) -> Solution:
-        if start is not None and start.norm > 0:
+        start = start if start is not None and start.norm > 0 else None
+        if start:
             self._resume(start)
+        if self._descends:
+            self._descend(start or self.zero)
         norm, idle, failures = self._raise_bound(), 0, 0
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
@@ -202,6 +205,27 @@ class _Search:
         duals = tuple(self.duals[1:]) if best.proof is None else (best.proof,)
         return Solution(*certificate, best, tuple(self.used), None, duals, self.reach)
 
+    @property
+    def _descends(self) -> bool:
+        """Whether primal steps can go straight for the minimiser, with no search."""
+        ways = methods.for_steps(self.problem, self.zero.element)
+        return self.regularizer.linear and Method.GROUP_NEWTON in ways
+
+    def _descend(self, start: Iterate) -> None:
+        self._raise_bound()
+        points, last = group_newton.steps(self.problem, start, self.alpha), None
+        while self.gap > self._allowed and self._steps_left and not self.stopped:
+            if (point := next(points, None)) is None or not point.norm > 0:
+                break
+            self.n_iter, last = self.n_iter + 1, point
+            self.used.append(Method.GROUP_NEWTON)
+            self._add_line(point, min(self.alpha / point.element.dual_norm, 1.0))
+            self._offer(point, point.norm)
+            self._raise_bound()
+        if last:  # The search goes on from there, if it must.
+            self.path.append(last)
+            self.errors[last.strength] = self.gap
+
     def _resume(self, start: Iterate) -> None:
         """Take up an earlier result, which for the same problem needs no more steps."""
         if start.proof is not None:
@@ -211,7 +235,7 @@ class _Search:
             self._add_line(proof)
             self._offer(start, start.norm)
             self._raise_bound()
-        if self.gap > self._allowed:
+        if self.gap > self._allowed and not self._descends:
             self._visit(start.strength, replace(start, proof=None), roughly=False)
 
     def _proof(self, norm: float) -> Vector | None:

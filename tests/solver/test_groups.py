@@ -11,6 +11,7 @@ from sklearn.linear_model import Lasso
 
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs._linalg import rows
+from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import dual
 from sklearn_rkbs.measures import Nodes
 
@@ -52,6 +53,32 @@ def test_wide_input_matches_the_lasso(convert):
     peer = Lasso(0.5 / (2 * len(y)), tol=1e-13, max_iter=100_000).fit(X.toarray(), y)
     assert_allclose(model.fit(convert(X), y).coef_, peer.coef_, atol=1e-5)
     assert_array_equal(model.coef_ != 0, peer.coef_ != 0)
+
+
+@pytest.mark.usefixtures("primal_only")
+@pytest.mark.parametrize("regularizer", ["squared", "linear"])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("loss", SMOOTH)
+def test_sparse_columns_match_cvxpy(loss, fit_intercept, regularizer, monkeypatch):
+    X, y, s = make_data(loss, n=60)
+    noise = sparse.random_array((60, 80), density=0.1, rng=0)
+    X = sparse.hstack([X, noise, sparse.csr_array((60, 2000))], format="csr")
+    settings = {"kernel": "linear", "p": 1, "fit_intercept": fit_intercept}
+    settings["regularizer"] = regularizer
+    used = X[:, :-2000].toarray()
+    least = least_objective(used, y, s, loss=loss, alpha=0.3, **settings)
+    if loss != "squared_hinge":  # Its few rows with curvature may need the Hessian.
+        monkeypatch.setattr(RowMatrix, "moment", None)
+    model = make_estimator(loss, 0.3, tol=1e-7, **settings).fit(X, y, s)
+    assert model.objective_ == pytest.approx(least, rel=1e-6)
+
+
+def test_the_lasso_needs_no_search(monkeypatch):
+    monkeypatch.setattr(dual, "minimize", None)
+    X, y = make_friedman1(100, noise=1, random_state=0)
+    model = BanachKernelRidge(20, kernel="linear", p=1, regularizer="linear")
+    peer = Lasso(20 / (2 * len(y)), tol=1e-10).fit(X, y)
+    assert_allclose(model.fit(X, y).coef_, peer.coef_, atol=1e-2)
 
 
 def test_dual_steps_finish_what_the_primal_ones_cannot():
