@@ -51,6 +51,9 @@ def more_cases():
     wide[:, [3, 1000]] = X * (X > -1)
     cells = np.column_stack(np.divmod(rng.permutation(20)[:15], 4))
     K = np.eye(5) + 0.5
+    mixed = np.column_stack([gaps[:, 0], X[:, 1].round(), labels])
+    days = np.arange(60.0)[:, None]
+    weekly = np.sin(days[:, 0] * 2 * np.pi / 7) + 0.1 * np.cos(days[:, 0] ** 2)
     ridge, svr, svc = rkbs.BanachKernelRidge, rkbs.BanachRegressor, rkbs.BanachSVC
     tasks, metric = rkbs.BanachMultiTaskRegressor, rkbs.BanachMetricLearner
     pairwise = rkbs.BanachPairwiseRegressor
@@ -61,6 +64,8 @@ def more_cases():
         "regressor_learned": (svr(), X, y),
         "regressor_sparse": (svr(C=1.0, epsilon=0.1, p=2, **rbf), X, y),
         "svc_default_frame": (svc(), X, y > 0),
+        "ridge_default_text": (ridge(), mixed, y),
+        "ridge_default_cycle": (ridge(), days, weekly),
         "svc_landmarks": (svc(n_components=6), X, labels),
         "svc_linear_sparse": (svc(C=1.0, kernel="linear", p=1.5), X, labels),
         "svc_cv_frame": (rkbs.BanachSVCCV(alphas=2, ps=[2], cv=2, **rbf), X, y > 0),
@@ -83,6 +88,9 @@ def as_input(name, X):
     """Return X in the form that the end of a model's name asks for."""
     if name.endswith("_frame"):
         return pd.DataFrame(X).add_prefix("x")
+    if name.endswith("_text"):
+        frame = as_input("_frame", X)
+        return frame.assign(x2=frame["x2"].map({0: "low", 1: "mid"}))  # 2 is a gap.
     return sparse.csr_array(X) if name.endswith("_sparse") else np.asarray(X)
 
 
@@ -91,6 +99,8 @@ def members(model):
     attributes = [name for name in dir(model) if name[0] != "_" and name[-1] == "_"]
     names = [*attributes, *METHODS, "as_function"]
     hidden = NEED_INPUTS if getattr(model, "kernel", None) == "precomputed" else []
+    if getattr(model, "_encoding", {}).get("levels"):  # These take codes, not text.
+        hidden = ["as_function", "function_"]
     return [name for name in names if name not in hidden and hasattr(model, name)]
 
 
