@@ -26,6 +26,7 @@ SECTIONS = {
         searches.parallel_search,
         small_jobs.two_hundred_rows,
         small_jobs.one_default_prediction,
+        small_jobs.serving,
         small_jobs.start_up,
         small_jobs.neighbours,
         machine.shares_of_the_machine,

@@ -14,6 +14,8 @@ from sklearn_rkbs._columns.kinds import KINDS, Numbers, is_written_number, kind_
 from sklearn_rkbs._columns.tables import Column, columns_of, is_numeric, is_opaque
 
 _NO_Y = "no_validation"
+# Beside the prediction of more rows than this, scikit-learn's checks cost little.
+_FEW_ROWS = 64
 _ADVICE = (
     'kernel="auto", without a gamma, takes categories and gaps in BanachKernelRidge, '
     "BanachRegressor and BanachSVC. Otherwise encode or impute them first."
@@ -63,7 +65,21 @@ class Schema:
 
     def read(self, estimator: BaseEstimator, X: Any, **options: Any) -> Any:
         """Return the input of a fitted estimator as checked numbers."""
+        if self._is_plain(X):  # The full checks would take longer than a prediction.
+            return X
         return self._validated(estimator, X, _NO_Y, False, options)
+
+    def _is_plain(self, X: Any) -> bool:
+        """Tell whether X is a few rows that need no conversion, error or warning."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype == np.float64
+            and X.shape[1:] == (self.width,)
+            and 0 < len(X) <= _FEW_ROWS
+            and self.names is None
+            and not self.kinds
+            and bool(np.isfinite(X).all())
+        )
 
     def numbers(self, columns: list[Column]) -> Vector:
         """Return the columns as a matrix of numbers, unchecked."""

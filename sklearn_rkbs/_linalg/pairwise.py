@@ -93,6 +93,8 @@ def kernel_product(block: Block, A: Array, B: Array, weights: Vector) -> Vector:
     """Return ``block(A, B) @ weights`` on the host, without forming the matrix."""
     if A is B and on_host(A) and weights.ndim == 1 and len(weights) >= _SYMMETRIC_ROWS:
         return _symmetric_product(block, A, weights)
+    if isinstance(A, np.ndarray) and len(A) == 1 and len(weights) <= _TILE_COLUMNS:
+        return to_host(block(A, B) @ like(weights, A))  # One tile, found sooner.
     out = np.zeros((A.shape[0], *weights.shape[1:]))
     row_spans, column_spans = _tiles(A, B)
     parts = [(take(B, span), like(weights[span], A)) for span in column_spans]

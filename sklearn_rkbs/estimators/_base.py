@@ -209,7 +209,8 @@ class KernelMachine(AnalysisMixin, Estimator):
         self, X: ArrayLike, finish: Callable[[Vector], Vector], method: str
     ) -> Array:
         """Return ``finish`` of f + b where X is, as a public method does."""
-        check_is_fitted(self)
+        if "function_" not in vars(self):  # Its tags take as long as a row's kernel.
+            check_is_fitted(self)
         if self._known is None:
             check_same_device(X, self._offsets, f"{type(self).__name__}.{method}")
         elif X is self._known.X:

@@ -55,6 +55,10 @@ class Kernel(BaseEstimator, ABC):
         """Return ``block(A, B) @ weights`` on the host, in bounded memory."""
         return kernel_product(self.block, A, B, weights)
 
+    def condensed(self, B: Array, weights: Vector) -> tuple[Array, Vector]:
+        """Return embedded rows and weights with the same products, and maybe fewer."""
+        return B, weights
+
     def __call__(self, X: Array, Y: Array | None = None) -> Array:
         A = self.embed(X)
         return kernel_matrix([(1.0, self.block, A, A if Y is None else self.embed(Y))])

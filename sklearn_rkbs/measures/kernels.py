@@ -96,6 +96,11 @@ class Linear(AffineKernel):
     def product(self, A: Array, B: Array, weights: Vector) -> Vector:
         return to_host(A @ (B.T @ like(weights, B)))
 
+    def condensed(self, B: Array, weights: Vector) -> tuple[Array, Vector]:
+        if sparse.issparse(B) or len(weights) <= weights.shape[1]:
+            return B, weights
+        return like(weights.T, B) @ B, np.eye(weights.shape[1])
+
     def is_smooth(self, A: Vector) -> bool:
         return True
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -37,6 +38,8 @@ T = TypeVar("T")
 _KEPT_ENTRIES = 2**21
 #: Centers, the functions that they serve, and their coefficients in each band.
 _Run: TypeAlias = tuple[Array, Indices, list[tuple[int, Vector]]]
+#: Embedded centers of one band, their c and eta, and the functions that they serve.
+_Term: TypeAlias = tuple[Array, Vector, Vector, Indices | slice]
 
 
 class Expansion(ABC):
@@ -239,17 +242,31 @@ class KernelExpansion(_SectionExpansion):
         out = np.zeros((X.shape[0], len(self.eta)), order="F")  # Filled by columns.
         if on_host(X) and sparse.issparse(X) != sparse.issparse(self.centers):
             X = dense(X) if sparse.issparse(X) else sparse.csr_array(X)
-        used = np.flatnonzero(self.eta.any(axis=0))
-        queries = self.measure.embed(X, used)
-        centers = self.centers if on_host(X) else like(dense(self.centers), X)
-        centers = self._kept(X, partial(self.measure.embed, centers, used))
-        for k, (kernel, A), (_, B) in zip(used, queries, centers, strict=True):
-            for run, served in enumerate(self.served):
-                span = slice(int(self.bounds[run]), int(self.bounds[run + 1]))
-                if span.stop > span.start:
-                    weights = self.coef[span] * self.eta[served, k]
-                    out.T[served] += kernel.product(A, take(B, span), weights).T
+        used, terms = self._kept(X, partial(self._terms, X))
+        for (kernel, A), runs in zip(self.measure.embed(X, used), terms, strict=True):
+            for B, coef, eta, served in runs:
+                out[:, served] += kernel.product(A, B, coef) * eta
         return out
+
+    def _terms(self, X: Array) -> tuple[Indices, list[list[_Term]]]:
+        """Return the bands in use, and the runs of each, for rows that are like X."""
+        used = np.flatnonzero(self.eta.any(axis=0))
+        centers = self.centers if on_host(X) else like(dense(self.centers), X)
+        every = np.arange(self.n_functions)  # As a slice, they are added to in place.
+        spans = [slice(*ends) for ends in pairwise(self.bounds.tolist())]
+        runs = [
+            (span, slice(None) if np.array_equal(served, every) else served)
+            for span, served in zip(spans, self.served, strict=True)
+            if span.stop > span.start
+        ]
+        bands = zip(self.measure.embed(centers, used), self.eta.T[used], strict=True)
+        return used, [
+            [
+                (*kernel.condensed(take(B, span), self.coef[span]), eta[served], served)
+                for span, served in runs
+            ]
+            for (kernel, B), eta in bands
+        ]
 
     def _runs(self) -> Iterator[_Run]:
         for run, served in enumerate(self.served):
