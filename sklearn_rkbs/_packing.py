@@ -1,8 +1,9 @@
 """A kernel machine's state with nothing in it twice, and the way back, bit for bit.
 
-The centers, the landmarks and the rows for importances are all training rows, and the
-coefficients of the functions and of each fit are entries of ``dual_coef_``. A packed
-state has their places instead. It holds a dictionary wherever an array was packed.
+The centers, the landmarks and the rows for importances are all training rows. The
+functions and the fits take their coefficients from ``dual_coef_``, and their nodes and
+weights from ``measure_``. A packed state has only the places of these, in a dictionary
+that stands where the array was.
 """
 
 import copy
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense
+from sklearn_rkbs._backend.arrays import Array, Vector, dense, on_host
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import spans
 
@@ -31,47 +32,47 @@ _HASHED_ENTRIES = 2**20
 
 def pack(state: State) -> State:
     """Return the state to store. The objects in the given one stay as they are."""
-    if (sources := _sources(state)) is None:
+    if not _is_fitted_on_host(state):
         return state
-    rows, coefficients = (_Source(each).places for each in sources)
-    return _with_training(_with_copies(state, rows, coefficients, _short), _narrowed)
+    state = _with_repeats(state, lambda source: _Source(source).places, _short)
+    return _with_training(state, _narrowed)
 
 
 def unpack(state: State) -> State:
     """Return the state that was packed; any other, as it is."""
-    state = _with_training(state, _widened)
-    if (sources := _sources(state)) is None:
+    if not _is_fitted_on_host(state):
         return state
-    rows, coefficients = (partial(_gathered, each) for each in sources)
-    return _with_copies(state, rows, coefficients, partial(np.asarray, dtype=np.intp))
+    state, long = _with_training(state, _widened), partial(np.asarray, dtype=np.intp)
+    return _with_repeats(state, lambda source: partial(_gathered, source), long)
 
 
-def _sources(state: State) -> tuple[Array, Vector] | None:
-    """Return the training rows and a column of the coefficients, if on the host."""
-    if "_fits" not in state:
-        return None
-    rows = state["X_fit_" if "X_fit_" in state else "support_vectors_"]
-    table, others = state["dual_coef_"], state.get("_training", {}).get("X")
-    if not (isinstance(table, np.ndarray) or sparse.issparse(table)):
-        return None
-    if others is not None:
-        rows = (sparse.vstack if sparse.issparse(rows) else np.vstack)([rows, others])
-    return rows, (table.data if sparse.issparse(table) else table).reshape(-1, 1)
+def _is_fitted_on_host(state: State) -> bool:
+    return "_fits" in state and on_host(state["dual_coef_"])
+
+
+def _rows_name(state: State) -> str:
+    return "X_fit_" if "X_fit_" in state else "support_vectors_"
 
 
 def _with_training(state: State, convert: Conversion) -> State:
     """Return the state with its training rows converted."""
-    names = state.keys() & {"X_fit_", "support_vectors_"} if "_fits" in state else ()
-    state = state | {name: convert(state[name]) for name in names}
+    state = state | {_rows_name(state): convert(state[_rows_name(state)])}
     if "X" in (kept := state.get("_training", {})):
         state["_training"] = kept | {"X": convert(kept["X"])}
     return state
 
 
-def _with_copies(
-    state: State, rows: Conversion, coefficients: Conversion, indices: Conversion
+def _with_repeats(
+    state: State, among: Callable[[Array], Conversion], indices: Conversion
 ) -> State:
-    """Return the state with all that repeats the sources converted."""
+    """Return the state with each array that repeats a source converted by that."""
+    X, table = state[_rows_name(state)], state["dual_coef_"]
+    if (others := state.get("_training", {}).get("X")) is not None:
+        X = (sparse.vstack if sparse.issparse(X) else np.vstack)([X, others])
+    rows, weights = among(X), among(state["measure_"].eta_.reshape(-1, 1))
+    coefficients = among(
+        (table.data if sparse.issparse(table) else table).reshape(-1, 1)
+    )
 
     def with_landmarks(measure: Any) -> Any:
         if hasattr(measure := copy.copy(measure), "points"):
@@ -83,10 +84,12 @@ def _with_copies(
     if hasattr(function, "centers"):
         function.centers = rows(function.centers)
         function.coef = coefficients(function.coef)
+    if hasattr(function.measure, "frequencies"):
+        nodes = among(np.asarray(state["measure_"].frequencies))
+        function.measure.frequencies = nodes(function.measure.frequencies)
+    fields = {"support": indices, "dual_coef": coefficients, "eta": weights}
     fits = [
-        fit
-        | {"support": indices(fit["support"])}
-        | {"dual_coef": coefficients(fit["dual_coef"])}
+        fit | {name: convert(fit[name]) for name, convert in fields.items()}
         for fit in state["_fits"]
     ]
     return state | {
@@ -143,8 +146,7 @@ def _gathered(source: Array, packed: Any) -> Any:
 
 
 def _is_packable(array: Any) -> bool:
-    on_host = isinstance(array, np.ndarray) or sparse.issparse(array)
-    return on_host and array.dtype == np.float64 and array.size >= _LEAST_ENTRIES
+    return on_host(array) and array.dtype == np.float64 and array.size >= _LEAST_ENTRIES
 
 
 def _hashes(rows: Array) -> Vector:

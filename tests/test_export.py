@@ -181,14 +181,15 @@ def test_a_default_model_of_wide_sparse_rows():
     assert_agrees(session_of(model, wide), model, wide)
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -1.0])
-def test_a_run_fails_where_predict_does(value):
-    model, bad = BanachSVC(kernel="chi2").fit(X, LABELS), NEW.copy()
-    bad[3, 1] = value
-    with pytest.raises(ValueError, match=r"NaN|infinity|Negative"):
-        model.predict(bad)
-    with pytest.raises(Exception, match="Input X contains infinity or NaN or negative"):
-        session_of(model, X).run(None, {"X": bad})
+def test_a_run_fails_where_predict_does():
+    model, bad = BanachSVC(kernel="chi2").fit(X, y > 1.5), NEW.copy()
+    session = session_of(model, X)
+    for value in (np.nan, np.inf, -1.0):
+        bad[3, 1] = value
+        with pytest.raises(ValueError, match=r"NaN|infinity|Negative"):
+            model.predict(bad)
+        with pytest.raises(Exception, match="X contains infinity or NaN or negative"):
+            session.run(None, {"X": bad})
 
 
 @pytest.mark.parametrize(

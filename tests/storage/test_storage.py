@@ -311,6 +311,16 @@ def test_rows_are_stored_once_and_come_back_bit_for_bit(model, form):
         assert_identical(vars(loaded), before)
 
 
+def test_nodes_are_stored_once():
+    X, y = np.random.default_rng(0).normal(size=(2, 12, 50))
+    model = BanachKernelRidge(1.0, kernel="rbf", p=1.5, n_components=500).fit(
+        X, y[:, :2]
+    )
+    pickled = pickle.dumps(model)
+    assert len(pickled) < 1.3 * model.measure_.frequencies.nbytes
+    assert_identical(vars(pickle.loads(pickled)), vars(model))
+
+
 def test_rows_that_only_hash_alike_are_stored_whole(monkeypatch):
     monkeypatch.setattr(_packing, "_hashes", lambda rows: np.zeros(rows.shape[0]))
     model = BanachKernelRidge(kernel="rbf").fit(rows_of("dense")[0], np.arange(120.0))
