@@ -102,7 +102,7 @@ def _from_version_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         if parameter.default is not parameter.empty
     }
     if "class_weight_" in state:  # A fitted classifier.
-        added |= {"probA_": np.zeros(0), "probB_": np.zeros(0)}
+        added |= {"probA_": np.zeros(0), "probB_": np.zeros(0), "_floor": 0.0}
     if "support_" in state:  # That, or a fitted BanachRegressor.
         added["loss_"] = state["loss"]
     if "task_matrix_" in state:  # A fitted multi-task regressor.

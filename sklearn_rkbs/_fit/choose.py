@@ -23,6 +23,10 @@ from sklearn_rkbs.measures.discrete import Bands, DiscreteMeasure, Inputs
 from sklearn_rkbs.measures.kernels import Precomputed
 from sklearn_rkbs.regularizers import Regularizer
 
+# A learned measure has its weights tuned at p = 2. A smaller p gains under 1% on that,
+# for three times the solver's work, which matters above so many rows in all problems.
+_SMALL_JOB = 3000
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -53,7 +57,7 @@ class Plan:
 
 def choose(data: Data, settings: Settings) -> Plan:
     """Settle whatever the parameters leave open."""
-    settings = choose_loss(data, settings)
+    settings = settle(data, settings)
     choice, loss, targets = settings.measure, settings.loss, data.targets
     rows = data.rows.pooled() if loss.squared else data.rows
     schema = data.table.schema
@@ -67,7 +71,7 @@ def choose(data: Data, settings: Settings) -> Plan:
         measure = Bands([Precomputed(data.table.X)])
     center = _center(measure, rows, settings)
     noise = learned.noise if learned else 0.0
-    smooth = loss.squared or loss.name == "log_loss"
+    smooth = loss.squared or loss.gives_odds
     reduced = choice.reduce(measure, rows.X, rows.weights, noise, smooth)
     sample = Sample(reduced, rows.X, center)
     automatic = Automatic(
@@ -76,13 +80,17 @@ def choose(data: Data, settings: Settings) -> Plan:
     return _completed(Plan(data, settings, rows, sample, [], [], [], automatic))
 
 
-def choose_loss(data: Data, settings: Settings) -> Settings:
-    """Return the settings with the loss that ``loss="auto"`` means for this data."""
-    rows, loss = data.rows, settings.loss
+def settle(data: Data, settings: Settings) -> Settings:
+    """Return the settings with the loss and the p that "auto" means for this data."""
+    rows, loss, p = data.rows, settings.loss, settings.p
+    # Each row is in a problem for each target, or for each other class.
+    problems = len(np.unique(rows.y)) - 1 if loss.classifies else rows.y.shape[1]
+    if settings.p_is_open and len(rows.y) * problems > _SMALL_JOB:
+        p = 2.0
     # A loss that resists outliers would predict little but the commonest value.
     if settings.loss_is_open and at_majority(rows.y, rows.weights).any():
         loss = LossChoice("squared_error")
-    return replace(settings, loss=loss, loss_is_open=False)
+    return replace(settings, loss=loss, loss_is_open=False, p=p, p_is_open=False)
 
 
 def with_p(plan: Plan, p: float) -> Plan:

@@ -90,16 +90,17 @@ def publish_svc(result: Result) -> Model:
     support = np.flatnonzero(table.any(axis=1))
     labels = plan.data.y[support, 0].astype(np.intp)
     slopes = offsets = np.zeros(0)
-    if result.sigmoids is not None:
+    if calibration := result.calibration:
         # A class without weight loses its pairs by a margin that needs no sigmoid.
         sigmoids = np.tile([1.0, 0.0], (len(fits), 1))
-        sigmoids[classes.contested] = result.sigmoids
+        sigmoids[classes.contested] = calibration.sigmoids
         slopes, offsets = sigmoids.T
     return _libsvm(result, table, support[np.argsort(labels, kind="stable")]).adding(
         classes_=classes.labels,
         class_weight_=classes.weights,
         n_support_=np.bincount(labels, minlength=len(classes.labels)).astype(np.int32),
         n_iter_=np.array([fit.n_iter for fit in fits]),
+        _floor=calibration.floor if calibration else 0.0,
         probA_=-slopes,
         probB_=sigmoid_sign(len(classes.labels)) * offsets,
     )

@@ -35,8 +35,10 @@ class Settings:
     categorical_features: Any
     #: Whether the squared error takes the place of the loss if most targets are equal.
     loss_is_open: bool = False
+    #: Whether p becomes 2 on a large job.
+    p_is_open: bool = False
     class_weight: Any = None
-    #: Whether decision values get Platt's sigmoids.
+    #: Whether decision values are calibrated.
     calibrate: bool = False
 
     @property

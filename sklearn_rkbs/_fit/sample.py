@@ -133,6 +133,14 @@ class Sample:
         components = self.components.restrict(rows)
         return components.values(components.lift(c), eta[self.active])
 
+    def gram(self, eta: Vector, rows: Indices | None = None) -> Vector:
+        """Return the matrix of sum_k eta_k K_k at some rows."""
+        components = self.components.restrict(rows)
+        lifted = components.lift(np.zeros(components.size))
+        gram = components.curvature(lifted, eta[self.active], None, False).blockwise
+        assert gram is not None
+        return to_host(gram.block(None, None))
+
     def fitted_measure(self, fits: list[Fit]) -> DiscreteMeasure:
         """Return a copy of the measure with its weights written out, and ``eta_``."""
         measure = copy.copy(self.measure)

@@ -15,7 +15,7 @@ from sklearn_rkbs import _solver
 from sklearn_rkbs._backend.arrays import ULPS, Vector
 from sklearn_rkbs._backend.threads import map_blocks, spans
 from sklearn_rkbs._fit import continuous, quadrature
-from sklearn_rkbs._fit.calibration import fit_sigmoids
+from sklearn_rkbs._fit.calibration import Calibration, calibrate
 from sklearn_rkbs._fit.choose import Plan
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.sample import Fit
@@ -37,8 +37,7 @@ class Result:
 
     plan: Plan
     fits: list[Fit]
-    #: Each task's slope and offset from decision values to log odds, if asked for.
-    sigmoids: Vector | None
+    calibration: Calibration | None
 
 
 @dataclass(frozen=True)
@@ -123,10 +122,8 @@ def _resumed(
 
 
 def _result(plan: Plan, fits: list[Fit]) -> Result:
-    if not plan.settings.calibrate:
-        return Result(plan, fits, None)
-    at_alphas = replace(plan, strengths=[Strength(fit.alpha) for fit in fits])
-    return Result(plan, fits, fit_sigmoids(at_alphas, _fits))
+    wanted = plan.settings.calibrate
+    return Result(plan, fits, calibrate(plan, fits, _fits) if wanted else None)
 
 
 def _fits(

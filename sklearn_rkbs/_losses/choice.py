@@ -28,6 +28,11 @@ class LossChoice:
         return loss_class(self.name).is_squared(self._parameters())
 
     @property
+    def gives_odds(self) -> bool:
+        """Whether the fitted values are log odds."""
+        return loss_class(self.name).gives_odds
+
+    @property
     def has_width(self) -> bool:
         """Whether the loss reads epsilon."""
         return "epsilon" in loss_class(self.name).reads

@@ -170,6 +170,7 @@ class KernelMachine(AnalysisMixin, Estimator):
             loss=self._loss(),
             alpha=self.alpha,
             p=measure.default_p if self.p == "auto" else float(self.p),
+            p_is_open=self.p == "auto" and measure.name == "auto",
             regularizer=as_regularizer(self.regularizer),
             fit_intercept=self.fit_intercept,
             options=options,

@@ -172,7 +172,9 @@ class ErrorBarsMixin:
         vars(as_fitted).update(self._parameters_of_fit)
         settings = as_fitted._settings()
         loss = replace(settings.loss, name=fitted.get("loss_", settings.loss.name))
-        settings = replace(settings, p=self.p_, loss=loss, loss_is_open=False)
+        settings = replace(
+            settings, p=self.p_, loss=loss, loss_is_open=False, p_is_open=False
+        )
         if "regularizer_" not in fitted:
             return settings
         alphas = [fields["alpha"] for fields in self._fits]

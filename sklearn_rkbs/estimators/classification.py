@@ -98,7 +98,8 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
     n_support_ : ndarray of shape (n_classes,)
         The number of support vectors of each class.
     probA_, probB_ : ndarray of shape (n_problems,)
-        The sigmoids of ``probability=True``, as in ``SVC``; empty without them.
+        The sigmoids of ``probability=True``, as in ``SVC``, or the common slope of
+        more than two classes under a learned kernel; otherwise empty.
     {support}
     {attributes}
 
@@ -244,9 +245,9 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
 
     def _log_odds(self, values: Vector) -> Vector:
         """Return the log odds of each pair's positive class."""
-        if _gives_odds(self.loss_):
-            return values
         if not self.probA_.shape[0]:
+            if _gives_odds(self.loss_):
+                return values
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False."
             )
@@ -259,7 +260,11 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
         against = -self._margins(self._log_odds(values))
         own = xp.zeros_like(against[:, :, :1])
         logarithms = -_log_sum_exp(xp.concat([own, against], axis=2))
-        return logarithms - _log_sum_exp(logarithms)[:, None]
+        logarithms = logarithms - _log_sum_exp(logarithms)[:, None]
+        if not self._floor:
+            return logarithms
+        total = 1 + self._floor * self.classes_.shape[0]
+        return xp.log((xp.exp(logarithms) + self._floor) / total)
 
     def _probabilities(self, values: Vector) -> Vector:
         return namespace(values).exp(self._log_probabilities(values))
@@ -306,7 +311,8 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
         check_choice(shape, "decision_function_shape", ("ovr", "ovo"))
         check_choice(self.probability, "probability", (True, False, "deprecated"))
         check_choice(self.break_ties, "break_ties", (True, False))
-        calibrate = self._wants_probabilities and not _gives_odds(settings.loss.name)
+        odds, learned = settings.loss.gives_odds, settings.measure.takes_raw_input
+        calibrate = learned if odds else self._wants_probabilities
         return replace(settings, class_weight=self.class_weight, calibrate=calibrate)
 
     def _publish(self, result: Result) -> Model:

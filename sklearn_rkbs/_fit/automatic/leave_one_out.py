@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from sklearn_rkbs._backend.arrays import TINY, Vector, to_host
+from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._fit.sample import Sample
-from sklearn_rkbs._linalg.gram import BlockGram
 from sklearn_rkbs._outliers import at_majority, repair
 
 _STEPS_A_DECADE = 3
@@ -31,14 +29,6 @@ class Estimate(NamedTuple):
     strength: float
     #: The standard deviation of the noise in the targets.
     noise: float
-
-
-def hilbert_gram(sample: Sample) -> Vector:
-    """Return the kernel matrix at p = 2."""
-    space, zeros = sample.space(2), np.zeros(sample.components.size)
-    gram = space.element(zeros, space.lift(zeros)).curvature(single=False)
-    assert isinstance(gram, BlockGram)
-    return to_host(gram.block(None, None))
 
 
 class RidgePath:

@@ -9,7 +9,6 @@ from sklearn_rkbs._backend.arrays import Vector, take
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.leave_one_out import (
     RidgePath,
-    hilbert_gram,
 )
 from sklearn_rkbs._fit.automatic.subsample import Subsample, choose_rows
 from sklearn_rkbs._fit.rows import TrainingRows
@@ -82,7 +81,7 @@ def _screen(part: Subsample, bands: Bands) -> Subsample | None:
     )
     for block in range(count):
         rows = np.arange(block, size, count)
-        gram = hilbert_gram(Sample(bands, take(part.X, rows), None))
+        gram = Sample(bands, take(part.X, rows), None).gram(bands.masses())
         ridge = RidgePath(gram, part.weights[rows], True, _LIMITS)
         for column, targets in enumerate(part.y[rows].T):
             at = rows, column

@@ -29,7 +29,6 @@ from sklearn_rkbs._fit.automatic.leave_one_out import (
     Estimate,
     RidgePath,
     favoured,
-    hilbert_gram,
 )
 from sklearn_rkbs._fit.automatic.measure import (
     Learned,
@@ -222,7 +221,7 @@ class Automatic:
         has_units = isinstance(self.measure, Inputs) or any(
             isinstance(kernel, Polynomial) for kernel in self._kernels
         )
-        gram = hilbert_gram(sample)
+        gram = sample.gram(sample.masses)
         return RidgePath(gram, weights, self.fit_intercept, limits, has_units)
 
     def _least_squares(self, trial: _Trial, y: Vector, size: int) -> Estimate:

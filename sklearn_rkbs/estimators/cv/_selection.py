@@ -18,7 +18,7 @@ from sklearn.utils.parallel import Parallel
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import warn
-from sklearn_rkbs._fit.choose import choose, choose_loss
+from sklearn_rkbs._fit.choose import choose, settle
 from sklearn_rkbs._fit.progress import ROUTES_TO_CALLBACKS, Progress
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.read import Settings, read
@@ -74,7 +74,7 @@ class BanachSearch(KernelMachine):
     ) -> Model:
         candidates, settings = self._candidates(), self._settings()
         data = read(self, settings, X, y, sample_weight)
-        settings, table = choose_loss(data, settings), data.table
+        settings, table = settle(data, settings), data.table
         if np.any(np.equal(candidates.alphas, 0)):
             # A fold would name conflicting rows by their places in the fold.
             choose(data, replace(settings, alpha=0.0))
