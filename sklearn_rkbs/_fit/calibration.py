@@ -21,7 +21,7 @@ from sklearn_rkbs._solver import Strength, warn_if_short
 from sklearn_rkbs.measures.learned._evidence import precision
 
 _FOLDS = 5
-# Leverages come from the rows that hold this share of a pair's curvature. Where they are
+# Leverages come from the rows that hold this share of a pair's curvature. If they are
 # more than so many, the pair is large and noisy, and its odds are right as they are.
 _HELD_CURVATURE, _MOST_ROWS = 0.98, 1200
 # The hardest pairs show the temperature. Together they have so many kernel entries.

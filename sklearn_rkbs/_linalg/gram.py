@@ -161,14 +161,18 @@ class BlockGram(Gram):
         return self.size // 100
 
     def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
-        rows = _evenly_spaced(self.size, rank)
+        # A row with more ridge than kernel matters that much less to the system.
+        weights = 1 / (ridge + self.mean_diagonal)
+        levels = (np.arange(rank) + 0.5) / rank * weights.sum()
+        rows = np.unique(weights.cumsum().searchsorted(levels))
+        rank = len(rows)
         columns = with_precision(self.block(None, rows), False)
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
         factor = Cholesky(take(columns, rows), rank * rounding / 30)
         features = factor.whiten(columns)
         del columns
-        xp = namespace(features)
-        captured = float(xp.mean(xp.vecdot(features, features)))
+        captured = to_host(namespace(features).vecdot(features, features))
+        captured = np.average(captured, weights=weights)
         # What the landmarks miss acts like more ridge.
         ridge = ridge + max(self.mean_diagonal - captured, rounding)
         return FeatureGram(RowMatrix(features, rank)).woodbury(ridge)

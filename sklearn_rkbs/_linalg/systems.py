@@ -17,6 +17,8 @@ from sklearn_rkbs._linalg.intercepts import (
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
 _WORTH_KEEPING = 300
+# So is one whose ridges have since moved by this much in logarithm, on average.
+_MOST_DRIFT = 0.8
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class SystemSolver:
         self._rows: Indices | None = None
         self._part: Gram | None = None
         self._inverse: Inverse | None = None
-        self._ridge = np.zeros(0)
+        #: The ridge of the last system, and the one that the inverse was built for.
+        self._ridge = self._built = np.zeros(0)
 
     def solve(self, system: SaddleSystem, rtol: float) -> tuple[Vector, Vector, Vector]:
         """Return x, b and H x, with the residual cut by ``rtol`` if possible."""
@@ -64,7 +67,7 @@ class SystemSolver:
         if self._inverse is None or not iterate.improve(self._inverse, budget):
             self._inverse = None  # Free the old inverse before building the next.
             for inverse, budget in self._part.inverses(system.ridge):
-                self._inverse = inverse
+                self._inverse, self._built = inverse, system.ridge
                 if iterate.improve(inverse, budget):
                     break
         return iterate.x, iterate.b, iterate.product
@@ -74,7 +77,9 @@ class SystemSolver:
         if same_matrix and np.ptp(ratios) <= 1e-12 * ratios[0]:
             # Only the strength can have changed. A new factor gives the exact answer.
             return bool(ratios[0] == 1) or len(ridge) > DIRECT_ROWS
-        return len(ridge) >= _WORTH_KEEPING
+        if len(ridge) < _WORTH_KEEPING:
+            return False
+        return bool(np.abs(np.log(ridge / self._built)).mean() < _MOST_DRIFT)
 
 
 def _listed(rows: Indices | None) -> Indices:

@@ -24,6 +24,8 @@ _MOST_STEPS = 300
 _PATIENCE = 12
 # Linear systems are solved to the first. If that points uphill, down to the second.
 _RTOL, _EXACT_RTOL = 1e-4, 1e-10
+# Far from the optimum, a loss that is not quadratic makes more digits than these vain.
+_FAR_RTOL = 0.02
 # A row with less than this share of the curvature stays out of the linear system.
 _FLAT = 1e-9
 # Each solved smoothing narrows the next by this. More would cost more steps on it.
@@ -245,6 +247,8 @@ def descend(sub: Subproblem, state: State) -> State:
         if fresh and not loss.smooth:
             state, fresh = smoothed.predict(state), False
         rtol = min(max(0.1 * (goal / gap) ** 0.5, _RTOL), 0.1) if gap > 0 else _RTOL
+        if not (loss.has_bounds or loss.quadratic) and gap > 0:
+            rtol = max(rtol, min(_FAR_RTOL, (gap / sub.problem.scale) ** 0.5))
         state, length = smoothed.step(state, rtol if loss.smooth else _RTOL)
         if not np.isfinite(state.values).all():
             break
