@@ -39,7 +39,7 @@ _CLASSES = {
     "measures.learned.warp": ["Clip", "Warp"],
     "measures.local": ["Local"],
     "measures.passthrough": ["Passthrough"],
-    "measures.periodic": ["Lines", "Periodic"],
+    "measures.periodic": ["Lines", "MonthTotals", "Periodic"],
     "regularizers": ["Ivanov", "Power"],
     "spaces.expansions": ["FeatureExpansion", "KernelExpansion", "LandmarkExpansion"],
 }

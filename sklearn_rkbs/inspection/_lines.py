@@ -16,7 +16,7 @@ from sklearn_rkbs.measures.discrete import Nodes
 from sklearn_rkbs.measures.learned._cycles.measure import dates_of
 from sklearn_rkbs.measures.learned._cycles.search import Axis, find_lines
 from sklearn_rkbs.measures.passthrough import Passthrough
-from sklearn_rkbs.measures.periodic import Lines
+from sklearn_rkbs.measures.periodic import Lines, MonthTotals
 
 # Harmonics of two cycles are one line if their frequencies agree to so many digits.
 _DIGITS = 10
@@ -114,6 +114,8 @@ def band_label(model: Any, kernel: Any) -> str:
     """Return a name for one of a model's bands, with the periods of a cycle."""
     if not isinstance(kernel, Lines):
         return getattr(kernel, "__name__", type(kernel).__name__)
+    if isinstance(kernel, MonthTotals):
+        return "trading days"
     frequencies = kernel.frequencies
     if not frequencies.any():
         return f"trend ({type(kernel.envelope).__name__})"

@@ -24,12 +24,13 @@ from sklearn_rkbs.measures.kernels import Laplacian
 #: The mean lengths of the Gregorian year and month, in days.
 YEAR = 365.2425
 MONTH = YEAR / 12
+_FEBRUARY = 28 + YEAR - 365
 # From 1 March of the year 0 to the start of 1970, in days and in months.
 _EPOCH_DAYS, _EPOCH_MONTHS = 719_468, 23_638
 
 
-def calendar_days(days: Array) -> tuple[Array, Array]:
-    """Return days since 1970 on a clock whose months are equally long, and its rate."""
+def _months(days: Array) -> tuple[Array, Array, Array]:
+    """Return the number, the first day and the length of each day's month."""
     xp = namespace(days)
 
     def start(months: Array) -> Array:  # Years begin in March, so leap days come last.
@@ -41,8 +42,13 @@ def calendar_days(days: Array) -> tuple[Array, Array]:
     months = xp.round(days / MONTH) + _EPOCH_MONTHS
     months = xp.where(days < start(months), months - 1, months)
     first = start(months)
-    rate = MONTH / xp.clip(start(months + 1) - first, 28.0, 31.0)
-    return (months - _EPOCH_MONTHS) * MONTH + (days - first) * rate, rate
+    return months - _EPOCH_MONTHS, first, xp.clip(start(months + 1) - first, 28.0, 31.0)
+
+
+def calendar_days(days: Array) -> tuple[Array, Array]:
+    """Return days since 1970 on a clock whose months are equally long, and its rate."""
+    months, first, length = _months(days)
+    return (months + (days - first) / length) * MONTH, MONTH / length
 
 
 class Lines(Kernel):
@@ -98,8 +104,7 @@ class Lines(Kernel):
         known = ~xp.isnan(times)
         times = xp.where(known, times, xp.zeros_like(times))
         gains = xp.exp(self.growth * xp.clip(times, -self.reach, self.reach))
-        clock = calendar_days(times + self.origin)[0] if self.calendar else times
-        waves = cosines_and_sines(clock * like(2 * np.pi * self.frequencies, times))
+        waves = self._waves(times)
         waves *= like(np.tile(np.sqrt(self.powers), 2), times)
         waves *= gains * xp.astype(known, times.dtype)
         return xp.concat([times, waves], axis=1)
@@ -159,14 +164,44 @@ class Lines(Kernel):
         roots = np.sqrt(self.powers) * np.exp(-2j * np.pi * turns)
         return roots * (cosines - 1j * sines)
 
+    def _waves(self, times: Array) -> Array:
+        clock = calendar_days(times + self.origin)[0] if self.calendar else times
+        return cosines_and_sines(clock * like(2 * np.pi * self.frequencies, times))
+
+    def _pace(self, times: Vector) -> Vector | float:
+        """Return how fast the clock of the waves runs."""
+        return calendar_days(times + self.origin)[1] if self.calendar else 1.0
+
     def _slopes(self, A: Vector) -> Vector:
         """Return the derivative of the waves in the input."""
         times, (cosines, sines) = A[:, :1], np.hsplit(A[:, 1:], 2)
-        rates = 2 * np.pi * self.frequencies
-        if self.calendar:
-            rates = rates * calendar_days(times + self.origin)[1]
+        rates = 2 * np.pi * self.frequencies * self._pace(times)
         growing = self.growth * (np.abs(times) < self.reach)
         return np.hstack([-sines * rates, cosines * rates]) + growing * A[:, 1:]
+
+
+class MonthTotals(Lines):
+    """Daily waves, summed over the month of a date.
+
+    Monthly totals feel a weekly cycle through the days beyond four weeks, which is the
+    trading-day effect. A line at frequency 0 counts only the leap day: the usual
+    lengths of the months belong to the yearly cycle.
+    """
+
+    def _waves(self, times: Array) -> Array:
+        xp, (_, first, length) = namespace(times), _months(times + self.origin)
+        rates = like(2 * np.pi * self.frequencies, times)
+        days = (
+            cosines_and_sines((first + day) * rates)
+            * xp.astype(day < length, times.dtype)
+            for day in range(31)
+        )
+        level = np.append(self.frequencies == 0, np.zeros(len(self.frequencies)))
+        usual = xp.where(length < 30, xp.full_like(length, _FEBRUARY), length)
+        return sum(days) - usual * like(level, times)
+
+    def _pace(self, times: Vector) -> float:
+        return 0.0
 
 
 class Periodic(Lines):

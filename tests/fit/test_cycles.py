@@ -13,6 +13,7 @@ from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._columns.kinds import Dates
 from sklearn_rkbs.inspection import SpectrumDisplay, spectral_lines
+from sklearn_rkbs.inspection._lines import band_label
 from sklearn_rkbs.measures import Bands, LearnedMeasure, Nodes, Periodic
 from sklearn_rkbs.measures.kernels import MaternKernel
 from sklearn_rkbs.measures.learned._cycles.likelihood import Likelihood
@@ -68,6 +69,7 @@ SHAPES = {
     "sawtooth": lambda t: 3 * (t % 20) / 20,
     "spikes": lambda t: 4.0 * (t % 15 == 3),
     "growing": lambda t: (1 + t / 200) * wave(t, 13.3),
+    "from nothing": lambda t: t / 100 * wave(t, 13.3),
     "trend": lambda t: t / 30 + (t / 200) ** 2 + wave(t, 17),
 }
 
@@ -78,6 +80,33 @@ def test_shapes_go_on(name):
     y = SHAPES[name](t)
     model = BanachKernelRidge().fit(t[:400, None], y[:400] + 0.2 * noise(400))
     assert rmse(model.predict(t[400:, None]) - y[400:]) < 0.17
+
+
+@pytest.mark.parametrize("shape", [lambda t: 5.0 * (t == 30), lambda t: t / 30])
+def test_harmonics_that_are_each_too_faint_are_found_together(shape):
+    t = np.arange(420.0)
+    [cycle] = search(t, shape(t % 60) + 0.1 * noise(420)).columns[0].cycles
+    assert_allclose(419 / cycle.frequencies[0], 60, rtol=3e-3)
+
+
+def test_close_tones_are_told_apart():
+    t = np.arange(400.0)
+    y = wave(t, 20) + wave(t, 21.2, 1) + 0.1 * noise(400)
+    [tones] = search(t, y).columns[0].cycles
+    assert_allclose(np.sort(399 / tones.frequencies), [20, 21.2], atol=0.03)
+
+
+def test_monthly_totals_count_their_weekdays():
+    days = pd.date_range("2001-01-01", "2012-12-31")
+    y = pd.Series(days.day_of_week < 5, days).resample("MS").sum()
+    y += 5 * wave(np.arange(144), 12)
+    X = y.index.to_frame()
+    model = BanachKernelRidge().fit(X[:120], y[:120] + 0.1 * noise(120))
+    assert rmse(model.predict(X[120:]) - y[120:]) < 0.1  # The weekdays vary by 0.8.
+    labels = [band_label(model, kernel) for kernel in model.measure_.kernels]
+    assert "trading days" in labels
+    stored = skops.io.loads(skops.io.dumps(model), trusted=stored_types())
+    assert_allclose(stored.predict(X), model.predict(X))
 
 
 def test_an_amplitude_that_drifts_is_followed():

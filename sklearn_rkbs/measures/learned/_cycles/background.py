@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.ndimage import median_filter
 
 from sklearn_rkbs._backend.arrays import TINY, Vector
 
@@ -22,6 +23,11 @@ _OVERSAMPLING, _LONG = 4, 2**18
 _TRANSFORM_TOLERANCE = 1e-3
 # The level around a frequency is a median over so many cycles per span to a side.
 _WINDOW = 16
+# The counts of harmonics that a comb may have, and the points that it may reach over.
+_TEETH, _COMB_POINTS = (8, 16, 32, 64, 128), 2**15
+# A shape that occurs r times gives its harmonics a mean gain of up to r, and outliers
+# may line up by chance three times. No tooth counts for more than the second number.
+_LEAST_MEAN_GAIN, _MOST_GAIN = 3.5, 10.0
 
 
 @dataclass(frozen=True)
@@ -94,3 +100,28 @@ def local_levels(frequencies: Vector, gains: Vector, peaks: Vector) -> Vector:
             if len(side):  # The gains of noise are exponential, with a mean of 1.
                 levels[k] = max(levels[k], np.median(gains[side]) / np.log(2))
     return levels
+
+
+def best_comb(
+    frequencies: Vector, gains: Vector, lowest: float
+) -> tuple[Vector, float]:
+    """Return the harmonics that stand out most as a whole, and their gain.
+
+    Those of a spike or a sawtooth are so many that none stands out by itself.
+    """
+    gains, window = gains[:_COMB_POINTS], 2 * _WINDOW * round(1 / frequencies[0])
+    levels = median_filter(gains, window, mode="nearest") / np.log(2)
+    gains = np.minimum(gains / np.maximum(levels, 1), _MOST_GAIN)
+    best = np.zeros(0), 0.0
+    for count in _TEETH:
+        # The last tooth goes from point to point, so that no tooth skips a peak.
+        lasts = 1 + np.flatnonzero(frequencies[: len(gains)] >= count * lowest)
+        shares = np.arange(1, count + 1) / count
+        sums = sum(
+            gains[np.rint(share * lasts).astype(np.intp) - 1] for share in shares
+        )
+        if (mean := np.max(sums, initial=0) / count) > _LEAST_MEAN_GAIN:
+            gain = count * (mean - 1 - np.log(mean))  # The exponential likelihood.
+            if gain > best[1]:
+                best = shares * frequencies[lasts[np.argmax(sums)] - 1], float(gain)
+    return best

@@ -1,6 +1,6 @@
 """Gathering lines into cycles: a fundamental frequency and its harmonics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sklearn_rkbs.measures.learned._cycles.search import (
     Axis,
     Line,
 )
-from sklearn_rkbs.measures.periodic import MONTH
+from sklearn_rkbs.measures.periodic import MONTH, Lines, MonthTotals
 
 # The Cramer-Rao bound on a frequency, in cycles per span, is this over the root of the
 # line's gain. A harmonic lies within so many of those of its place.
@@ -24,6 +24,8 @@ _CALENDAR_ERRORS, _CALENDAR_SLACK, _MOST_SLACK = 16.0, 0.25, 0.5
 _HIGHEST_DIVISOR = 12
 # Enough for single days of the year, or for the half hours of a week.
 _MOST_HARMONICS = 183
+# The powers of a day's level and of the harmonics of a week with a weekend.
+_WEEK = (1.0, 1.0, 0.2, 0.1)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,20 @@ class Cycle:
     harmonic: bool
     #: Whether it follows calendar months.
     calendar: bool
+    kind: type[Lines] = Lines
+
+    def as_found(self) -> "Cycle":
+        """Return the cycle with only the lines that the search found."""
+        at = self.powers > 0
+        return replace(self, frequencies=self.frequencies[at], powers=self.powers[at])
+
+
+def trading_days(axis: Axis) -> Cycle | None:
+    """Return the week that monthly totals may hide; None for other dates."""
+    if not axis.monthly or axis.highest * 3 * MONTH < axis.span:
+        return None
+    frequencies = axis.span / 7 * np.arange(len(_WEEK))
+    return Cycle(frequencies, np.array(_WEEK), False, False, MonthTotals)
 
 
 def gather(axis: Axis, lines: list[Line]) -> list[Cycle]:

@@ -1,8 +1,9 @@
 """The weights of cycles, their drift and growth, by the marginal likelihood.
 
-Each cycle gives a steady band and a drifting one. Each column with cycles also gives
-three trends, which are bands of a single line at frequency 0. All the
-parameters are logarithms, and time is counted in spans of the column.
+Each cycle gives a steady band, a drifting one, and one whose slow change goes on into a
+forecast. Each column with cycles also gives three trends, which are bands of a single
+line at frequency 0. All the parameters are logarithms, and time is counted in spans of
+the column.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from scipy.optimize import minimize
 from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs.measures.kernels import Gaussian, Kernel, Laplacian, MaternKernel
-from sklearn_rkbs.measures.learned._cycles.harmonics import Cycle
+from sklearn_rkbs.measures.learned._cycles.harmonics import Cycle, trading_days
 from sklearn_rkbs.measures.learned._cycles.search import Axis
 from sklearn_rkbs.measures.periodic import Lines
 
@@ -24,10 +25,13 @@ from sklearn_rkbs.measures.periodic import Lines
 _VARIANCES, _LEAST_NOISE = (1e-10, 1e3), 1e-7
 # The standard deviations of the priors on the logarithms of a variance and a length,
 # on the growth over a span, and on the power of h by which harmonics fall.
-_VARIANCE_PRIOR, _LENGTH_PRIOR, _GROWTH_PRIOR, _DECAY_PRIOR = 2.5, 1.5, 1.0, 1.0
+_VARIANCE_PRIOR, _LENGTH_PRIOR, _GROWTH_PRIOR, _DECAY_PRIOR = 3.5, 2.0, 1.0, 1.0
 # Where the descent starts: a drift has this share of its cycle's power, and the
 # harmonics that the search did not find this share of the noise, falling as 1 / h^2.
 _DRIFT_SHARE, _FLOOR_SHARE, _DECAY = 0.05, 0.1, 2.0
+# A slow change starts at this share of its cycle's power, with this length and least
+# length; trading days at this share of the noise.
+_SLOW_SHARE, _SLOW, _TRADING_SHARE = 0.01, (3.0, 1.0), 0.03
 # The variance, the length and the least length of each trend. The slow one is all but a
 # parabola over the data, and carries its bend into a forecast.
 _TRENDS = {"slow": (10.0, 3.0, 2.5), "smooth": (0.01, 0.05, 0.02)}
@@ -36,8 +40,9 @@ _TRENDS = {"slow": (10.0, 3.0, 2.5), "smooth": (0.01, 0.05, 0.02)}
 _LONGEST_ROUGH, _DRIFT_LENGTH, _LONGEST = 0.1, 0.5, 10.0
 # The weight of the other kernel starts here, and growth stays within this.
 _OTHER_WEIGHT, _MOST_GROWTH = 0.3, 5.0
-# Growth levels off at the ends of the data.
-_REACH = 0.5
+# Growth levels off so far from the middle: soon beyond the data, as few series keep an
+# exponential pace. For a trend it is only that of the variance, and ends with the data.
+_REACH, _TREND_REACH = 0.6, 0.5
 # The envelopes exp(-d), (1 + d) exp(-d) and exp(-d^2), given the rate of d.
 _ENVELOPES: dict[str, Callable[[float], Kernel]] = {
     "rough": Laplacian,
@@ -57,6 +62,10 @@ class Prior(NamedTuple):
     deviation: float
     low: float
     high: float
+
+
+def _reach(cycle: Cycle) -> float:
+    return _REACH if cycle.frequencies.any() else _TREND_REACH
 
 
 @dataclass
@@ -83,12 +92,9 @@ class Term:
 
     def as_found(self) -> "Term":
         """Return the term with only the lines that the search found."""
-        found = self.cycle.powers > 0
-        frequencies, powers = self.cycle.frequencies[found], self.cycle.powers[found]
-        cycle = replace(self.cycle, frequencies=frequencies, powers=powers)
         places = {name: k for name, k in self.places.items() if name != "floor"}
-        waves = self.waves[:, np.tile(found, 2)]
-        return replace(self, cycle=cycle, waves=waves, places=places)
+        waves = self.waves[:, np.tile(self.cycle.powers > 0, 2)]
+        return replace(self, cycle=self.cycle.as_found(), waves=waves, places=places)
 
     def gram(
         self, theta: Vector, distances: Vector
@@ -135,16 +141,16 @@ class Term:
         if self.envelope != "steady":
             rate = float(np.exp(-theta[places["length"]]) / axis.span)
             envelope = _ENVELOPES[self.envelope](rate)
-        return Lines(
+        return cycle.kind(
             cycle.frequencies / axis.span,
             factor * np.add(*self.powers(theta)),
             column,
             float(axis.origin),
             envelope,
             float(theta[places["growth"]] / axis.span) if "growth" in places else 0.0,
-            float(_REACH * axis.span),
+            float(_reach(cycle) * axis.span),
             cycle.calendar,
-            (cycle.powers > 0) & (cycle.frequencies > 0),
+            (cycle.powers > 0) & (cycle.frequencies > 0) & (cycle.kind is Lines),
         )
 
 
@@ -180,9 +186,9 @@ class Likelihood:
 
         def add(cycle: Cycle, envelope: str, **places: int) -> None:
             ones = np.ones(len(cycle.powers))
-            lines = Lines(cycle.frequencies / axis.span, ones, column, axis.origin)
+            lines = cycle.kind(cycle.frequencies / axis.span, ones, column, axis.origin)
             waves = lines.set_params(calendar=cycle.calendar).embed(self.X)[:, 1:]
-            near = times.clip(-_REACH, _REACH)
+            near = times.clip(-_reach(cycle), _reach(cycle))
             self.terms.append(Term(axis, column, cycle, envelope, waves, near, places))
 
         for cycle in cycles:
@@ -201,6 +207,12 @@ class Likelihood:
                         _DRIFT_LENGTH, 1 / cycle.frequencies.min()
                     )
                 add(cycle, envelope, **places)
+            if changing:
+                weight, slow = self._variance(_SLOW_SHARE), self._length(*_SLOW)
+                add(cycle.as_found(), "slow", weight=weight, length=slow, **growth)
+        if (week := trading_days(axis)) is not None:
+            weight = self._variance(_TRADING_SHARE * self.left)
+            add(week, "steady", weight=weight, **growth)
         if changing:
             level = Cycle(np.zeros(1), np.ones(1), False, False)
             for envelope, (variance, length, least) in _TRENDS.items():
@@ -240,7 +252,7 @@ class Likelihood:
         grams = self.grams()
         value = self.solve(self.theta, grams)[0]
         for k, term in reversed(list(enumerate(self.terms))):
-            if term.envelope != "steady":
+            if term.envelope != "steady" or term.cycle.kind is not Lines:
                 simpler, cost = [], _TERM_GAIN
             elif "floor" in term.places:
                 simpler, cost = [term.as_found()], _HARMONICS_GAIN

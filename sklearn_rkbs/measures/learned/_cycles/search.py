@@ -2,7 +2,8 @@
 
 Lines are added at the peaks of the residual's periodogram, for as long as they raise
 the likelihood by more than the best of so many frequencies would by chance. After each
-round all of them slide to their best frequencies.
+round all of them slide to their best frequencies. Last comes a comb of harmonics that
+are each too faint.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,11 @@ from typing import Self
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
-from sklearn_rkbs.measures.learned._cycles.background import Background, local_levels
+from sklearn_rkbs.measures.learned._cycles.background import (
+    Background,
+    best_comb,
+    local_levels,
+)
 from sklearn_rkbs.measures.periodic import MONTH, YEAR, calendar_days
 
 #: The periods, in days, that dates are expected to have.
@@ -27,8 +32,8 @@ _FEWEST_DATES, _FEWEST_NUMBERS = 12, 24
 #: The bulk of a column lies between these quantiles, and far values a bulk beyond.
 BULK = (0.1, 0.9)
 # Off a grid, frequencies are sought up to this many cycles for each row; where rows
-# come in bursts, up to the second.
-_CYCLES_A_ROW, _MOST_CYCLES_A_ROW = 2, 16
+# come in bursts, up to the second. So many cycles in all are always cheap enough.
+_CYCLES_A_ROW, _MOST_CYCLES_A_ROW, _CHEAP_CYCLES = 2, 16, 2048
 # Dates are monthly if their places in the month differ by less than this share.
 _MONTHLY = 0.1
 # The log likelihood that a line must add beyond the logarithm of the number of
@@ -53,6 +58,8 @@ _FAINTEST = 1e-6
 _DEGENERATE = 1e-3
 # A step in frequency is at most this many cycles per span.
 _LONGEST_STEP = 0.25
+# Lines have settled once a step adds less log likelihood than this.
+_SETTLED = 0.05
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ class Axis:
         gaps = np.sort(np.diff(times))
         step, usual = np.maximum(gaps[[len(gaps) // 10, len(gaps) // 2]], TINY)
         most = np.clip(0.5 / usual / len(times), _CYCLES_A_ROW, _MOST_CYCLES_A_ROW)
-        highest = min(0.5 / step, most * len(times))
+        highest = min(0.5 / step, max(most * len(times), _CHEAP_CYCLES))
         lowest = _REPEATS * min(span * (BULK[1] - BULK[0]) / (high - low), _REPEATS)
         return cls(times, rows, places, origin, span, lowest, highest, dates, monthly)
 
@@ -132,7 +139,11 @@ def find_lines(axis: Axis, y: Vector, weights: Vector, searches: int) -> list[Li
             break
         search.slide()
     search.settle()
-    search.slide()
+    for _ in range(_MOST_ROUNDS):
+        if search.slide() < _SETTLED:
+            break
+    if searches == 1 or axis.dates:  # Too costly for every column of a table.
+        search.add_comb()
     return search.lines
 
 
@@ -177,14 +188,31 @@ class _Search:
         while len(self.lines) > np.argmax(self.surpluses):
             self.residual = self.residual + self.lines.pop().values(self.axis.times)
 
-    def slide(self) -> None:
-        """Take a Gauss-Newton step in each frequency, given the other lines."""
+    def add_comb(self) -> None:
+        """Add the harmonics of one period, if together they repay a line's cost."""
+        spectrum = self.background.periodogram(self.residual, self.axis.highest)
+        frequencies, gain = best_comb(*spectrum, self.axis.lowest)
+        for frequency in frequencies if gain > self.cost else []:
+            line, values = self._fit(frequency, self.residual)
+            if self._is_new(line):
+                self.lines.append(line)
+                self.residual = self.residual - values
+
+    def slide(self) -> float:
+        """Take a Gauss-Newton step in each frequency, given the other lines.
+
+        Return about the largest log likelihood that one of the steps has added.
+        """
+        most = 0.0
         for k, line in enumerate(self.lines):
             target = self.residual + line.values(self.axis.times)
             self.lines[k], values = self._fit(self._slid(line), target)
             self.residual = target - values
+            step = np.pi * (self.lines[k].frequency - line.frequency)
+            most = max(most, line.gain * step**2 / 3)
         if self.lines:
             self._remove_trend()
+        return most
 
     def _remove_trend(self) -> None:
         times = self.axis.times
