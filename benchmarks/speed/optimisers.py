@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from benchmarks import tables
 from benchmarks.speed.timing import Comparison, check_objective, standardised, timed
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs.measures import Nodes
@@ -35,10 +36,11 @@ def _cvxpy(X, y, nodes, p, alpha, hinge):
 
 
 def cvxpy():
-    comparison = Comparison("cvxpy with Clarabel", 50)
-    for name, estimator in [("compactiv", BanachKernelRidge), ("magic", BanachSVC)]:
+    comparison = Comparison("cvxpy with Clarabel", 120)
+    for name in ("quakes", "compactiv", "magic"):
         X, y = standardised(name, 1000)
-        hinge, nodes = estimator is BanachSVC, gaussian_nodes(512, X)
+        hinge, nodes = not tables.is_regression(name), gaussian_nodes(512, X)
+        estimator = BanachSVC if hinge else BanachKernelRidge
         y = 2.0 * y - 1 if hinge else y
         for p in (1.125, 1.5):
             model = estimator(0.1, kernel=nodes, p=p, tol=1e-6).fit(X, y)

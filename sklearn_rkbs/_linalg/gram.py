@@ -39,6 +39,9 @@ LAST_ATTEMPT = 300
 _EXACT_ATTEMPT = 30
 #: Up to this many rows, a Cholesky factor costs less than iterating would.
 DIRECT_ROWS = 2000
+# From so many rows on, a few landmarks precondition features whose diagonal is within
+# this multiple of the ridge.
+_FEW_ROWS, _MILD = 500, 40
 # The mean of the diagonal only sets scales, so a few rows are enough.
 _DIAGONAL_ROWS = 32
 
@@ -366,8 +369,12 @@ class FeatureGram(BlockGram):
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         if self._tall and self.features.width**2 * 8 <= STORED_BYTES:
             yield self.woodbury(ridge), _EXACT_ATTEMPT
-        else:
-            yield from super().inverses(ridge)
+            return
+        mild = self.mean_diagonal < _MILD * ridge.mean()
+        if mild and self.single and _FEW_ROWS < self.size <= DIRECT_ROWS // 2:
+            # Forming the matrix would cost as much as dozens of products.
+            yield self._nystroem(ridge, int(2.5 * self.size**0.5)), self.size // 30
+        yield from super().inverses(ridge)
 
     def _cost_of_factor(self) -> int:
         return self.size // 40  # The matrix itself has yet to be formed.
