@@ -26,6 +26,8 @@ _MOST_DRIFT = 0.3
 _EXPONENTS = (1.15, 4.0)
 # With more rows, writing the Hessian out costs more than it saves.
 _MOST_ROWS = 2000
+# A product with so many features takes a fraction of a millisecond.
+_SMALL = 2**20
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class SampledSpace(Space):
     @property
     def computes_kernels(self) -> bool:
         return self.components.computes_kernels
+
+    @property
+    def is_small(self) -> bool:
+        explicit = self.components.explicit
+        return bool(explicit and explicit.size * explicit.features.width <= _SMALL)
 
     def reusing_curvature(self) -> "SampledSpace":
         explicit = self.components.explicit

@@ -1,12 +1,13 @@
 """The one way into the solver, for one strength or for a series of them."""
 
 from collections import deque
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from sklearn_rkbs._backend.threads import block_threads
+from sklearn_rkbs._backend.threads import block_threads, one_blas_thread
 from sklearn_rkbs._solver import (
     continuation,
     hard_margin,
@@ -50,10 +51,7 @@ def solve(
             "The loss overflows float64 on this data. Rescale y or sample_weight."
         )
     alpha = strength.value
-    threaded = (
-        problem.space.computes_kernels and len(problem.design) > _THREADED_DOT_ROWS
-    )
-    with block_threads() if threaded else nullcontext():
+    with _threads(problem):
         match methods.for_problem(problem, regularizer, alpha):
             case Method.INTERPOLATION:
                 return interpolation.solve(problem, regularizer, alpha, options)
@@ -68,6 +66,13 @@ def solve(
                 return search(problem, regularizer, alpha, options, start)
             case _:
                 return continuation.minimize(problem, alpha, options, start)
+
+
+def _threads(problem: Problem) -> AbstractContextManager[Any]:
+    if problem.space.computes_kernels and len(problem.design) > _THREADED_DOT_ROWS:
+        return block_threads()
+    # On a busy machine, each of many short products would wait for a second core.
+    return one_blas_thread() if problem.space.is_small else nullcontext()
 
 
 class WarmPath:

@@ -46,6 +46,11 @@ class Space(ABC):
         """Whether ``lift`` evaluates kernels, in loops that can use threads."""
         return False
 
+    @property
+    def is_small(self) -> bool:
+        """Whether its products are so short that threads would mostly wait."""
+        return False
+
     def reusing_curvature(self) -> "Space":
         """Return the space with its Hessian kept between steps, if that pays."""
         return self
