@@ -19,6 +19,7 @@ SECTIONS = {
         kernel_machines.nodes_on_many_rows,
         linear.text,
         linear.lasso,
+        kernel_machines.warm_starts,
         optimisers.cvxpy,
         optimisers.lbfgs,
         optimisers.skglm,

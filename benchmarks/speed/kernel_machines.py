@@ -3,6 +3,7 @@
 Each fit certifies a gap of 1e-4, so no peer's objective can be better by more.
 """
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -93,6 +94,24 @@ def kernel_ridge():
             peer = KernelRidge(alpha, kernel="rbf")
             times = [timed(partial(model.fit, X, y))[0] for model in (ours, peer)]
             comparison.add(f"{name} {X.shape} alpha={alpha}", *times)
+    comparison.close()
+
+
+def warm_starts():
+    comparison = Comparison("a cold fit, after 5% more rows", 3.3)
+    for name, rows, model in [
+        ("compactiv", 3000, BanachKernelRidge()),
+        ("phoneme", 3000, BanachSVC()),
+        ("phoneme", 3000, BanachSVC(C=10, kernel="rbf", p=1.5)),
+        ("magic", 8000, BanachSVC(C=10, kernel="rbf")),
+        ("compactiv", 5000, BanachKernelRidge(0.1, kernel="rbf")),
+    ]:
+        (X, y), first = standardised(name, rows), int(rows / 1.05)
+        warm = copy.deepcopy(model.fit(X[:first], y[:first])).set_params(
+            warm_start=True
+        )
+        times = [timed(partial(m.fit, X, y), most=1)[0] for m in (warm, model)]
+        comparison.add(f"{name} {X.shape} {model}", *times)
     comparison.close()
 
 

@@ -14,6 +14,7 @@ from sklearn_rkbs._fit.read import Data, Settings
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Sample
 from sklearn_rkbs._fit.tasks import Task
+from sklearn_rkbs._fit.warm import WarmStart
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._outliers import at_majority
 from sklearn_rkbs._solver import Strength
@@ -55,7 +56,7 @@ class Plan:
         return ConflictError(np.flatnonzero(np.isin(self.rows.positions, rows)))
 
 
-def choose(data: Data, settings: Settings) -> Plan:
+def choose(data: Data, settings: Settings, start: WarmStart | None = None) -> Plan:
     """Settle whatever the parameters leave open."""
     settings = settle(data, settings)
     choice, loss, targets = settings.measure, settings.loss, data.targets
@@ -64,7 +65,10 @@ def choose(data: Data, settings: Settings) -> Plan:
     observations = split_repeats(data.rows, targets.sample_weights(data.rows), schema)
     learned = None
     if choice.name == "auto":
-        learned = learn_with_cycles(observations, loss, schema, choice.random_state)
+        kept = start.learned(rows, loss, schema) if start else None
+        learned = kept or learn_with_cycles(
+            observations, loss, schema, choice.random_state
+        )
         choice = replace(choice, kernel=learned.bands)
     measure = choice.discretize(rows.X, targets.sample_weights(rows), settings.p)
     if settings.precomputed:

@@ -22,6 +22,7 @@ from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._fit.sample import Fit, dual_coefficients
 from sklearn_rkbs._fit.solve import Result
 from sklearn_rkbs._fit.tasks import Classes
+from sklearn_rkbs._fit.warm import memory
 from sklearn_rkbs._solver import Certificate
 from sklearn_rkbs.measures._choice import rank_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
@@ -168,6 +169,7 @@ def _shared(result: Result) -> tuple[Model, Vector]:
     measure = sample.fitted_measure(fits)
     if plan.settings.precomputed:
         measure.set_params(kernels=[Precomputed()])
+    learned = plan.automatic.learned if plan.automatic else None
     attributes = plan.data.table.schema.attributes() | {
         "function_": function,
         "measure_": measure,
@@ -180,6 +182,7 @@ def _shared(result: Result) -> tuple[Model, Vector]:
         "n_iter_": per_problem([fit.n_iter for fit in fits]),
         "_offsets": offsets,
         "_fits": [dict(vars(fit), coef=np.zeros(0)) for fit in result.fits],
+        "_memory": memory(plan.rows, learned, plan.settings.loss),
         "_profile": _profile(plan, len(fits)),
     }
     return Model(attributes, result.fits), intercepts(function, offsets)

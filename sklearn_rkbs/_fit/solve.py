@@ -19,10 +19,11 @@ from sklearn_rkbs._fit.calibration import Calibration, calibrate
 from sklearn_rkbs._fit.choose import Plan
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.sample import Fit
+from sklearn_rkbs._fit.warm import WarmStart
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._solver import Options, Problem, Solution, Strength, WarmPath
 from sklearn_rkbs.exceptions import ConflictError
-from sklearn_rkbs.measures.discrete import DiscreteMeasure, Nodes
+from sklearn_rkbs.measures.discrete import Nodes
 
 # Pairs of classes of these sizes are too small for threads within, and large enough to
 # free the GIL. It takes some of them to pay for threads, which take a few at a time.
@@ -40,17 +41,9 @@ class Result:
     calibration: Calibration | None
 
 
-@dataclass(frozen=True)
-class WarmStart:
-    """The fits of an earlier result, whose data and parameters may have been others."""
-
-    fits: list[Fit]
-    p: float
-    measure: DiscreteMeasure
-
-
 def solve(plan: Plan, progress: Progress, start: WarmStart | None = None) -> Result:
     """Solve each task at its strength."""
+    start = start and start.at(plan.rows)
     if quadrature.splits(plan) > 1:
         options = replace(plan.settings.options, tol=_ROUGH_TOL)
         rough = replace(plan, settings=replace(plan.settings, options=options))

@@ -22,7 +22,8 @@ from sklearn_rkbs._fit.progress import Progress, reported_fit
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.read import Settings, read
 from sklearn_rkbs._fit.sample import Fit
-from sklearn_rkbs._fit.solve import Result, WarmStart, solve
+from sklearn_rkbs._fit.solve import Result, solve
+from sklearn_rkbs._fit.warm import WarmStart
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._solver import Options, warn_if_short
 from sklearn_rkbs.estimators._analysis import AnalysisMixin
@@ -140,9 +141,9 @@ class KernelMachine(AnalysisMixin, Estimator):
         with progress.task("prepare", 0):
             settings = self._settings()
             data = read(self, settings, X, y, sample_weight)
-            plan = choose(data, settings)
+            plan = choose(data, settings, start := self._warm_start())
         with progress.task("solve", 1, len(plan.tasks)) as solving:
-            result = solve(plan, solving, self._warm_start())
+            result = solve(plan, solving, start)
         return self._publish(result).beside(data.table.X)
 
     @abstractmethod
@@ -204,7 +205,7 @@ class KernelMachine(AnalysisMixin, Estimator):
         if not (self.warm_start and "_fits" in vars(self)):
             return None
         fits = [Fit(**fields) for fields in self._fits]
-        return WarmStart(fits, self.p_, self.measure_)
+        return WarmStart(fits, self.p_, self.measure_, vars(self).get("_memory"))
 
     def _predicted(
         self, X: ArrayLike, finish: Callable[[Vector], Vector], method: str

@@ -65,7 +65,8 @@ tol : float, default=1e-4
 max_iter : int, default=-1
     The most Newton steps for each problem; -1 for as many as bring progress.
 warm_start : bool, default=False
-    Whether to start from the last fit.
+    Whether to start from the last fit. If a few rows like the others were added, a
+    learned measure is kept too, until a fifth of the rows have changed.
 n_jobs : int, default=None
     How many targets or pairs of classes to solve at once, through joblib. By
     default a fit uses as many threads as BLAS may.

@@ -35,6 +35,8 @@ class Learned:
 
     bands: Bands
     noise: float
+    #: The share of the rows that has come or gone since, in warm starts.
+    turnover: float = 0.0
 
 
 def learn_measure(
