@@ -49,7 +49,8 @@ def learn_measure(
     learned = _learn(part, schema, random_state)
     if loss.classifies:  # The learned kernel has a variance of about 1.
         least = least_label_noise(rows.y[:, 0]) * part.unit
-        return replace(learned, noise=max(learned.noise, least))
+        noise = learned.noise * _balance(rows) if loss.gives_odds else learned.noise
+        return replace(learned, noise=max(noise, least))
     if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:
         part, learned = cleaned, _learn(cleaned, schema, random_state)
     if schema.categorical.any():
@@ -65,6 +66,17 @@ def least_label_noise(labels: Vector) -> float:
     return float(
         np.clip(max(_CHANCE / others**2, _IMPURE / len(labels)), *_LABEL_NOISE)
     )
+
+
+def _balance(rows: TrainingRows) -> float:
+    """Return the factor on the ridge of two classes: 1 if they are equally common.
+
+    A rare class's log odds vary more than its probability does. To first order that
+    asks for the square of this, which is too little where its risk is concentrated.
+    """
+    totals = np.bincount(rows.y[:, 0].astype(np.intp), rows.weights)
+    totals = totals[totals > 0]
+    return float(2 * np.sqrt(totals.prod()) / totals.sum()) if len(totals) == 2 else 1.0
 
 
 def _learn(part: Subsample, schema: Schema, random_state: Any) -> Learned:

@@ -9,15 +9,19 @@ from sklearn_rkbs._backend.arrays import Indices, Vector
 # A step costs the cube of its batch. Only a large table repays more and larger steps:
 # one for every so many rows.
 LARGE_TABLE, _LARGE_BATCH, _ROWS_PER_STEP, _MOST_STEPS = 3000, 512, 60, 150
+# More inputs than these take more steps. So do so many rows, whose solve is dear.
+_FEW_INPUTS, _HUGE_TABLE = 20, 25_000
 _LEAST_BATCH, _SMALL_BATCH, _SMALL_TABLE_STEPS = 32, 384, 50
 # Enough neighbours that most of them have their own nearest ones among the others.
 _NEIGHBOURHOOD = 128
 
 
-def schedule(size: int) -> tuple[int, int]:
+def schedule(size: int, inputs: int) -> tuple[int, int]:
     """Return the rows in a batch and the number of steps."""
     if size > LARGE_TABLE:
-        return _LARGE_BATCH, min(size // _ROWS_PER_STEP, _MOST_STEPS)
+        steps = size / _ROWS_PER_STEP * max(inputs / _FEW_INPUTS, 1) ** 0.5
+        most = _MOST_STEPS * (2 if size > _HUGE_TABLE else 1)
+        return _LARGE_BATCH, min(int(steps), most)
     # Steps on all the rows would fit their noise too closely; halves do not.
     batch = min(size, max(size // 2, _LEAST_BATCH), _SMALL_BATCH)
     return batch, min(size // 3, _SMALL_TABLE_STEPS)

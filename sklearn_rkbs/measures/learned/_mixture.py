@@ -79,6 +79,8 @@ class Mixture:
             band(Gaussian, line, euclidean, whitened=True),
             band(Linear, trend, euclidean, weight=_LINEAR_WEIGHT),
         ]
+        if not len(self.numbers):  # On categories alone, those two repeat the first.
+            del self.bands[2:4]
         self.segments.collinear = any(band.whitening for band in self.bands)
         self.log_noise = Parameter((1,), _LOG_NOISE)
         self.parameters = [self.relevance, self.log_noise]
@@ -89,7 +91,7 @@ class Mixture:
     def learn(self, rng: np.random.Generator) -> None:
         """Descend the leave-one-out loss of small batches of the rows."""
         size = len(self.targets.values)
-        batch, steps = schedule(size)
+        batch, steps = schedule(size, len(self.relevance.value))
         batches, similarities = random_batches(size, batch, rng), None
         for step in range(1, steps + 1):
             late = size > LARGE_TABLE and step > _RANDOM_STEPS * steps
