@@ -1,6 +1,7 @@
 import argparse
 
 from benchmarks.speed import (
+    default_fits,
     kernel_machines,
     linear,
     machine,
@@ -23,6 +24,9 @@ SECTIONS = {
         optimisers.cvxpy,
         optimisers.lbfgs,
         optimisers.skglm,
+        default_fits.many_targets,
+        default_fits.many_classes,
+        default_fits.default_searches,
         searches.cv_estimators,
         searches.parallel_search,
         small_jobs.two_hundred_rows,

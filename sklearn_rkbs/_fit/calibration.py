@@ -24,8 +24,9 @@ _FOLDS = 5
 # Leverages come from the rows that hold this share of a pair's curvature. If they are
 # more than so many, the pair is large and noisy, and its odds are right as they are.
 _HELD_CURVATURE, _MOST_ROWS = 0.98, 1200
-# The hardest pairs show the temperature. Together they have so many kernel entries.
-_ENTRIES = 2**22
+# The hardest pairs show the temperature. Together they have so many kernel entries,
+# where each costs at least as much as one of these rows.
+_ENTRIES, _FEW_ROWS = 2**22, 256
 # The logarithm of the slope has a normal prior of this width, and these limits.
 _PRIOR_WIDTH, _LOG_SLOPES = 0.3, (-1.0, 1.0)
 
@@ -66,7 +67,10 @@ def _common_slope(plan: Plan, fits: list[Fit], counts: Vector) -> float:
             break
         margins = np.append(margins, task.loss.targets * z)
         shares = task.loss.weights * counts[rows].sum() / task.loss.weights.sum()
-        weights, entries = np.append(weights, shares), entries + len(rows) ** 2
+        weights, entries = (
+            np.append(weights, shares),
+            entries + max(len(rows), _FEW_ROWS) ** 2,
+        )
 
     def loss(log_slope: float) -> float:
         prior = (log_slope / _PRIOR_WIDTH) ** 2 / 2

@@ -26,7 +26,7 @@ from sklearn_rkbs.regularizers import Regularizer
 
 # A learned measure has its weights tuned at p = 2. A smaller p gains under 1% on that,
 # for three times the solver's work, which matters above so many rows in all problems.
-_SMALL_JOB = 3000
+_SMALL_JOB = 2000
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ def choose(data: Data, settings: Settings, start: WarmStart | None = None) -> Pl
     center = _center(measure, rows, settings)
     noise = learned.noise if learned else 0.0
     smooth = loss.squared or loss.gives_odds
-    reduced = choice.reduce(measure, rows.X, rows.weights, noise, smooth)
+    size = targets.largest_task(rows)
+    reduced = choice.reduce(measure, rows.X, rows.weights, size, noise, smooth)
     sample = Sample(reduced, rows.X, center)
     automatic = Automatic(
         observations, loss, measure, center, settings.p, settings.fit_intercept, learned
@@ -87,9 +88,7 @@ def choose(data: Data, settings: Settings, start: WarmStart | None = None) -> Pl
 def settle(data: Data, settings: Settings) -> Settings:
     """Return the settings with the loss and the p that "auto" means for this data."""
     rows, loss, p = data.rows, settings.loss, settings.p
-    # Each row is in a problem for each target, or for each other class.
-    problems = len(np.unique(rows.y)) - 1 if loss.classifies else rows.y.shape[1]
-    if settings.p_is_open and len(rows.y) * problems > _SMALL_JOB:
+    if settings.p_is_open and data.problem_rows > _SMALL_JOB:
         p = 2.0
     # A loss that resists outliers would predict little but the commonest value.
     if settings.loss_is_open and at_majority(rows.y, rows.weights).any():

@@ -10,6 +10,8 @@ from sklearn import get_config
 from sklearn.callback import CallbackContext, CallbackSupportMixin
 from sklearn.utils.metadata_routing import process_routing
 
+from sklearn_rkbs._backend.verbosity import verbosity
+
 # Beyond this many problems their steps are not tasks, as each would get its own bar.
 _MOST_BARS = 15
 #: From scikit-learn 1.10, callbacks get only the metadata of ``fit`` that they request.
@@ -98,7 +100,8 @@ def reported_fit(
     context.call_on_fit_task_begin(**data, metadata=at_begin)
     progress = Progress(estimator, context)
     try:
-        yield progress
+        with verbosity(bool(estimator.verbose)):
+            yield progress
     except BaseException as error:
         progress.failures.append(type(error))
         raise

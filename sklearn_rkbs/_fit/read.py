@@ -75,6 +75,11 @@ class Data:
     weights: Vector
     rows: TrainingRows
 
+    @property
+    def problem_rows(self) -> int:
+        """The distinct rows, counted once for each target or for each other class."""
+        return len(self.rows.y) * self.targets.layout(self.rows)[1].shape[1]
+
 
 def read(
     estimator: BaseEstimator, settings: Settings, X: Any, y: Any, sample_weight: Any

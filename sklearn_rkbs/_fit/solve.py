@@ -14,6 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_rkbs import _solver
 from sklearn_rkbs._backend.arrays import ULPS, Vector
 from sklearn_rkbs._backend.threads import map_blocks, spans
+from sklearn_rkbs._backend.verbosity import announce
 from sklearn_rkbs._fit import continuous, quadrature
 from sklearn_rkbs._fit.calibration import Calibration, calibrate
 from sklearn_rkbs._fit.choose import Plan
@@ -44,6 +45,7 @@ class Result:
 def solve(plan: Plan, progress: Progress, start: WarmStart | None = None) -> Result:
     """Solve each task at its strength."""
     start = start and start.at(plan.rows)
+    announce(f"solving on {len(plan.rows.y)} distinct rows")
     if quadrature.splits(plan) > 1:
         options = replace(plan.settings.options, tol=_ROUGH_TOL)
         rough = replace(plan, settings=replace(plan.settings, options=options))
@@ -143,6 +145,7 @@ def _solve_tasks(
     def solve_batch(indices: range) -> list[Fit]:
         # Targets on the same rows of a Hilbert space share a factorisation.
         fits, systems, shared = [], SystemSolver(), sample.space(p)
+        shared = shared.summed() if len(indices) > 1 else shared
         for index in progress.while_wanted(indices):
             task, earlier = plan.tasks[index], start.fits[index] if start else None
             space = shared
@@ -185,12 +188,12 @@ def _in_batches(solve_batch: Callable[[range], list[Fit]], plan: Plan) -> list[F
 def _problem_groups(plan: Plan) -> Iterator[dict[int, Problem]]:
     """Yield the tasks as problems; together where they can share a factorisation."""
     settings, together = plan.settings, {}
-    shared, systems = plan.sample.space(settings.p), SystemSolver()
+    shared, systems = plan.sample.space(settings.p).summed(), SystemSolver()
     for k, task in enumerate(plan.tasks):
         if task.rows is None and shared.hilbert and settings.loss.squared:
             together[k] = task.problem(shared, settings.fit_intercept, systems)
         else:
-            space = plan.sample.space(settings.p, task.rows)
+            space = plan.sample.space(settings.p, task.rows).summed()
             yield {k: task.problem(space, settings.fit_intercept)}
     yield together
 

@@ -84,6 +84,10 @@ class Targets(Protocol):
     ) -> list[Task]:
         """Return the problems to solve. ``centred`` if they have intercepts."""
 
+    def largest_task(self, rows: TrainingRows) -> int:
+        """Return the most rows that one task has."""
+        return int(np.sort(np.bincount(self.layout(rows)[0]))[-2:].sum())
+
     def outputs(self, sample: Sample, fits: list[Fit]) -> list[Fit]:
         """Return a fit for each output, given those of the tasks."""
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
-from sklearn_rkbs._linalg.gram import DenseGram, Gram
+from sklearn_rkbs._backend.threads import STORED_BYTES
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, Gram
 from sklearn_rkbs._norms.components import Components, FeatureComponents
 from sklearn_rkbs._norms.weighting import (
     Fixed,
@@ -26,6 +27,8 @@ _MOST_DRIFT = 0.3
 _EXPONENTS = (1.15, 4.0)
 # With more rows, writing the Hessian out costs more than it saves.
 _MOST_ROWS = 2000
+# Up to here a float64 triangle takes at most half of what may be stored.
+_SUMMED_ROWS = int((STORED_BYTES / 8) ** 0.5)
 # A product with so many features takes a fraction of a millisecond.
 _SMALL = 2**20
 
@@ -83,6 +86,14 @@ class SampledSpace(Space):
         # With far more features than rows, building the matrix is most of a step.
         wide = explicit.size <= min(explicit.features.width / 2, _MOST_ROWS)
         return replace(self, components=_ReusedCurvature(explicit)) if wide else self
+
+    def summed(self) -> "SampledSpace":
+        """Return the space for many solves: at p = 2, with its bands added up once."""
+        components = self.components
+        several = components.computes_kernels and len(self.weights) > 1
+        if not (self.hilbert and several and components.size <= _SUMMED_ROWS):
+            return self
+        return replace(self, components=_SummedBands(components, self.weights))
 
     def lift(self, a: Vector) -> Vector:
         return self.components.lift(a)
@@ -200,6 +211,40 @@ class SampledElement(Element):
     def loosened(self) -> Space:
         weighting = self.space.weighting.loosened(self.squares, self.eta)
         return replace(self.space, weighting=weighting)
+
+
+class _SummedBands(Components):
+    """The weighted sum of the bands as one stored matrix, shared evenly among them."""
+
+    def __init__(self, bands: Components, weights: Vector) -> None:
+        self.bands, self.weights, self.size = bands, weights, bands.size
+
+    def lift(self, a: Vector) -> Vector:
+        return self._matrix.multiply(a) if a.any() else np.zeros(self.size)
+
+    def squares(self, a: Vector, lifted: Vector) -> Vector:
+        return np.full(len(self.weights), max(a @ lifted, 0) / self.weights.sum())
+
+    def values(self, lifted: Vector, eta: Vector) -> Vector:
+        return lifted
+
+    def restrict(self, rows: Indices | None) -> Components:
+        return _SummedBands(self.bands.restrict(rows), self.weights)
+
+    def curvature(
+        self, lifted: Vector, eta: Vector, terms: HessianTerms | None, single: bool
+    ) -> Gram:
+        if self.size <= DIRECT_ROWS:
+            return self._matrix
+        return self.bands.curvature(lifted, eta, None, True) if single else self._exact
+
+    @cached_property
+    def _exact(self) -> Gram:
+        return self.bands.curvature(np.zeros(0), self.weights, None, False)
+
+    @cached_property
+    def _matrix(self) -> Gram:
+        return self._exact.restrict(None)
 
 
 class _ReusedCurvature(Components):

@@ -34,6 +34,8 @@ class Candidates:
     alphas: int | list[float]
     ps: list[float]
     regularizers: list[Any]
+    #: How many powers of ten a count of strengths may reach to each side.
+    decades: int
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,7 +75,7 @@ def score_fold(
             continue
         previous = sample
         for k, plan in enumerate(plans):
-            grid = strength_grid(plan, candidates.alphas)
+            grid = strength_grid(plan, candidates.alphas, candidates.decades)
             path = solve_path(plan, grid, same_nodes=True)  # To be evaluated together.
             params = {"p": candidates.ps[j], "regularizer": candidates.regularizers[k]}
             scores[:, j, k] = [

@@ -13,8 +13,8 @@ from sklearn_rkbs._fit.publish import Model, common_alpha
 from sklearn_rkbs._fit.solve import Result
 from sklearn_rkbs._solver import Strength
 
-# A counted grid reaches this many powers of ten to each side of the automatic strength.
-_DECADES = 3
+#: A counted grid reaches this many decades to each side of the automatic strength.
+DECADES = 3
 
 
 class Publisher(Protocol):
@@ -47,13 +47,15 @@ def first_alpha(alphas: int | list[float]) -> float | str:
     return "auto" if isinstance(alphas, int) else max(alphas)
 
 
-def strength_grid(plan: Plan, alphas: int | list[float]) -> list[list[Strength]]:
+def strength_grid(
+    plan: Plan, alphas: int | list[float], decades: int = DECADES
+) -> list[list[Strength]]:
     """Return each task's strength at the given alphas, or at so many around its own."""
     if not isinstance(alphas, int):
         regularizer = plan.settings.regularizer
         return [with_penalty(plan, alpha, regularizer).strengths for alpha in alphas]
     # A few points stay a factor of ten apart, and so near the centre.
-    reach = min(_DECADES, (alphas - 1) / 2)
+    reach = min(decades, (alphas - 1) / 2)
     return [
         [replace(each, value=each.value * float(factor)) for each in plan.strengths]
         for factor in np.logspace(reach, -reach, alphas)

@@ -129,7 +129,7 @@ def refit(
     for j, plans in enumerate(candidates.plans(data, settings)):
         for k, plan in enumerate(plans):
             grid, phi = (
-                strength_grid(plan, candidates.alphas),
+                strength_grid(plan, candidates.alphas, candidates.decades),
                 plan.settings.regularizer,
             )
             found, path = [[each.value for each in point] for point in grid], None

@@ -289,7 +289,7 @@ def _finer_sample(plan: Plan, count: int) -> Sample:
     choice.check_size(rows.X)
     if isinstance(measure, Landmarks):
         bands = Bands(measure.kernels, measure.weights, measure.warp)
-        finer = choice.reduce(bands, rows.X, rows.weights)
+        finer = choice.reduce(bands, rows.X, rows.weights, len(rows.y))
     else:
         finer = choice.discretize(rows.X, rows.weights, plan.settings.p)
     return Sample(finer, rows.X, plan.sample.center)

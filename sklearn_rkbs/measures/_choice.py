@@ -203,12 +203,14 @@ class MeasureChoice:
         measure: DiscreteMeasure,
         X: Array,
         weights: Vector,
+        size: int,
         noise: float = 0.0,
         smooth: bool = False,
     ) -> DiscreteMeasure:
         """Return bands as landmarks or in cells, if the parameters or X ask for it.
 
-        ``noise`` is that of bands which were just learned. Cells need a smooth loss.
+        ``size`` is the most rows in one problem, and ``noise`` that of bands which were
+        just learned. Cells need a smooth loss.
         """
         if not isinstance(measure, Bands) or self._counted is None:
             return measure
@@ -216,7 +218,7 @@ class MeasureChoice:
         if self.n_components != "auto":
             return choose_landmarks(measure, X, weights, self.n_components, seed)
         # A kernel that scikit-learn has stays exact, as it is there.
-        many = X.shape[0] > MANY_ROWS and isinstance(self.kernel, Bands)
+        many = size > MANY_ROWS and isinstance(self.kernel, Bands)
         if not (many or is_remote(X)) or (measure.is_linear and sparse.issparse(X)):
             return measure
         if smooth and (local := _in_cells(measure, X, weights, noise, seed)):

@@ -21,6 +21,7 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.threads import spans
+from sklearn_rkbs._backend.verbosity import announce
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.nystroem import LandmarkColumns, NystroemFeatures
@@ -155,6 +156,7 @@ def choose_landmarks(
     so a smooth band, or one of few inputs or little weight, gets few. It ends early
     once a ridge of ``noise`` would shrink further features to little.
     """
+    announce(f"choosing up to {count} landmarks")
     X, factors = _factorise(bands, X, weights, count, random_state, noise)
     X = X if on_host(X) else to_host(X)
     points = [take(X, np.array(factor.pivots or [0])) for factor in factors]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_rkbs._backend.verbosity import announce
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.measure import (
     Learned,
@@ -34,6 +35,7 @@ def learn_with_cycles(
         return learn(rows)
     part = Subsample.of(rows, chosen, loss.classifies).moved_to_host()
     X = np.asarray(part.X, dtype=np.float64)
+    announce("searching for cycles")
     cycles = find_cycles(X, part.y, part.weights, schema, loss.robust)
     if cycles is None:
         return learn(rows)

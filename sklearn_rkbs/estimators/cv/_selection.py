@@ -25,12 +25,18 @@ from sklearn_rkbs._fit.read import Settings, read
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._tuning.folds import Candidates
 from sklearn_rkbs._tuning.paths import (
+    DECADES,
     check_alphas,
     check_values,
 )
 from sklearn_rkbs._tuning.search import Validation, cross_validate, refit
 from sklearn_rkbs.estimators._base import KernelMachine
 from sklearn_rkbs.regularizers import as_regularizer
+
+# A learned measure comes with weights and a strength that are nearly the best, so a
+# wide search is worth its time only on few rows.
+_WIDE_GRID = Candidates(13, [2.0, 1.5, 1.2, 1.0], [], DECADES)
+_NARROW_GRID, _FEW_ROWS = Candidates(5, [2.0], [], 1), 500
 
 
 class BanachSearch(KernelMachine):
@@ -72,8 +78,10 @@ class BanachSearch(KernelMachine):
     def _stages(
         self, X: Any, y: Any, sample_weight: Any, progress: Progress, **params: Any
     ) -> Model:
-        candidates, settings = self._candidates(), self._settings()
+        settings = self._settings()
         data = read(self, settings, X, y, sample_weight)
+        narrow = self._learns_kernel() and data.problem_rows > _FEW_ROWS
+        candidates = self._candidates(_NARROW_GRID if narrow else _WIDE_GRID)
         settings, table = settle(data, settings), data.table
         if np.any(np.equal(candidates.alphas, 0)):
             # A fold would name conflicting rows by their places in the fold.
@@ -117,7 +125,7 @@ class BanachSearch(KernelMachine):
             method_mapping=MethodMapping().add(caller="fit", callee="score"),
         )
 
-    def _candidates(self) -> Candidates:
+    def _candidates(self, default: Candidates) -> Candidates:
         regularizers = self.regularizers
         listed = isinstance(regularizers, Sequence | np.ndarray)
         if isinstance(regularizers, str) or not (listed and len(regularizers)):
@@ -127,8 +135,12 @@ class BanachSearch(KernelMachine):
             )
         for regularizer in regularizers:
             as_regularizer(regularizer)
-        ps = check_values(self.ps, "ps", at_least=1)
-        return Candidates(check_alphas(self.alphas), ps, list(regularizers))
+        grid = replace(default, regularizers=list(regularizers))
+        if not (isinstance(self.ps, str) and self.ps == "auto"):
+            grid = replace(grid, ps=check_values(self.ps, "ps", at_least=1))
+        if isinstance(self.alphas, str) and self.alphas == "auto":
+            return grid
+        return replace(grid, alphas=check_alphas(self.alphas), decades=DECADES)
 
     def _plain_model(self) -> KernelMachine:
         """Return the searched estimator, with the parameters that are not searched."""

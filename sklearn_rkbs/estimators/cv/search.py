@@ -12,13 +12,16 @@ from sklearn_rkbs.estimators.regression import BanachKernelRidge, BanachRegresso
 Search = TypeVar("Search", bound=type[BanachSearch])
 
 _PARAMETERS = """\
-alphas : int or array-like of shape (n_alphas,), default=13
+alphas : int, array-like of shape (n_alphas,) or "auto", default="auto"
     The strengths, or how many to choose. A count spreads them up to a factor of
     1,000 to each side of the point that ``alpha="auto"`` picks, which each fold
     finds from its own training rows. Every convex phi has the same such points, so
-    give values to compare those.
-ps : array-like of shape (n_ps,), default=(2, 1.5, 1.2, 1)
-    The exponents of the norm, each finite and at least 1.
+    give values to compare those. ``"auto"`` is 13, or as under ``ps``.
+ps : array-like of shape (n_ps,) or "auto", default="auto"
+    The exponents of the norm, each finite and at least 1. ``"auto"`` is
+    (2, 1.5, 1.2, 1). But ``kernel="auto"`` already tunes its weights and its strength.
+    Above 500 rows, counted once for each target or other class, its automatic grid
+    is p = 2 and 5 strengths within a factor of 10.
 regularizers : list, default=("squared",)
     The choices of phi, each as the ``regularizer`` of the searched estimator.
 cv : int, splitter or iterable of splits, default=None
@@ -94,9 +97,9 @@ class BanachKernelRidgeCV(BanachSearch, BanachKernelRidge):
 
     def __init__(
         self,
-        alphas: Any = 13,
+        alphas: Any = "auto",
         *,
-        ps: Sequence[float] = (2, 1.5, 1.2, 1),
+        ps: Sequence[float] | str = "auto",
         regularizers: Sequence[Any] = ("squared",),
         cv: Any = None,
         scoring: Any = None,
@@ -163,9 +166,9 @@ class BanachRegressorCV(BanachSearch, BanachRegressor):
 
     def __init__(
         self,
-        alphas: Any = 13,
+        alphas: Any = "auto",
         *,
-        ps: Sequence[float] = (2, 1.5, 1.2, 1),
+        ps: Sequence[float] | str = "auto",
         regularizers: Sequence[Any] = ("squared",),
         cv: Any = None,
         scoring: Any = None,
@@ -242,9 +245,9 @@ class BanachSVCCV(BanachSearch, BanachSVC):
 
     def __init__(
         self,
-        alphas: Any = 13,
+        alphas: Any = "auto",
         *,
-        ps: Sequence[float] = (2, 1.5, 1.2, 1),
+        ps: Sequence[float] | str = "auto",
         regularizers: Sequence[Any] = ("squared",),
         cv: Any = None,
         scoring: Any = None,

@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector, with_precision
 from sklearn_rkbs._backend.threads import map_blocks
+from sklearn_rkbs._backend.verbosity import announce
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Linear, MaternKernel
 from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
@@ -41,6 +42,8 @@ _RANDOM_STEPS, _STALE_STEPS = 0.3, 10
 # From so many rows a step is quicker in float32. With this share of ridge, that leaves
 # the gradient more digits than the choice of the batch does.
 _SINGLE_ROWS, _SINGLE_RIDGE = 200, 1e-3
+# So many steps take up to a second.
+_ANNOUNCED_STEPS = 25
 
 
 class Mixture:
@@ -94,6 +97,8 @@ class Mixture:
         batch, steps = schedule(size, len(self.relevance.value))
         batches, similarities = random_batches(size, batch, rng), None
         for step in range(1, steps + 1):
+            if step % _ANNOUNCED_STEPS == 1:
+                announce(f"learning the measure: batch {step}/{steps}")
             late = size > LARGE_TABLE and step > _RANDOM_STEPS * steps
             if late and (similarities is None or step % _STALE_STEPS == 0):
                 similarities = self.similarities()
