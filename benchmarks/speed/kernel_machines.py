@@ -35,6 +35,7 @@ SET_ASIDE = [
     ("mlc_churn", None, (1, 30)),
     ("credit_data", None, (1, 30)),
     ("satimage", None, (1, 30)),
+    ("penbased", None, (1, 30)),
 ]
 
 

@@ -123,6 +123,14 @@ def strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -
         left -= 4
 
 
+@numba.njit(fastmath={"contract", "nsz"}, error_model="numpy")
+def gaussian_row(X: Array, i: int, columns: Array, out: Array) -> None:
+    """Write exp(-|X[i] - x|^2) for each x of ``columns``, padded like a strip."""
+    strip_distances(X, i, columns, True, out)
+    for j in range(out.size):
+        out[j] = scalar_decay(out[j])
+
+
 @compiled
 def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
     """Write the city-block or squared distances between the rows of A and of B."""

@@ -21,6 +21,7 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.factors import lower_factor
+from sklearn_rkbs._linalg.fused import Fused, Profile
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, FeatureGram, Gram
 from sklearn_rkbs._linalg.nufft import TransformedFeatures
 from sklearn_rkbs._linalg.pairwise import Pairwise
@@ -53,6 +54,10 @@ class BandKernel(Pairwise, Protocol):
         """Whether it is positive semidefinite by construction."""
 
     @property
+    def fused(self) -> Fused | None:
+        """Its compiled form, if it has one."""
+
+    @property
     def tolerates_single(self) -> bool:
         """Whether its rows may be rounded to float32."""
 
@@ -67,6 +72,11 @@ class Components(ABC):
     @property
     def lengths(self) -> Vector | None:
         """As ``Space.lengths``."""
+        return None
+
+    @property
+    def gaussian_rows(self) -> Vector | None:
+        """As ``Space.gaussian_rows``."""
         return None
 
     @property
@@ -112,6 +122,13 @@ class BandComponents(Components):
 
     def __post_init__(self) -> None:
         self.size = self.bands[0][1].shape[0]
+
+    @property
+    def gaussian_rows(self) -> Vector | None:
+        (kernel, Z), *others = self.bands
+        on_host = isinstance(Z, np.ndarray) and Z.dtype == np.float64
+        gaussian = kernel.fused == Fused(Profile.GAUSSIAN)
+        return Z if gaussian and on_host and not others else None
 
     def check_definite(self) -> None:
         """Raise if a kernel that we cannot vouch for is found not to be one."""

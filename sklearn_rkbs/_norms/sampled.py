@@ -79,6 +79,10 @@ class SampledSpace(Space):
         explicit = self.components.explicit
         return bool(explicit and explicit.size * explicit.features.width <= _SMALL)
 
+    @property
+    def gaussian_rows(self) -> Vector | None:
+        return self.components.gaussian_rows if self.weights[0] == 1 else None
+
     def reusing_curvature(self) -> "SampledSpace":
         explicit = self.components.explicit
         if self.hilbert or not (explicit and _EXPONENTS[0] <= self.p <= _EXPONENTS[1]):

@@ -22,6 +22,7 @@ from sklearn_rkbs._solver import (
     coordinates,
     feature_space,
     group_newton,
+    kernel_rows,
     methods,
     newton,
     working_sets,
@@ -153,7 +154,8 @@ def minimize(
     for method in methods.for_steps(problem, first.point.element):
         primal = method is Method.GROUP_NEWTON
         attempts.append(records := _Records(first, allowed))
-        steps = (_primal_steps if primal else _dual_steps)(problem, records)
+        take = {Method.GROUP_NEWTON: _primal_steps, Method.KERNEL_ROWS: _row_steps}
+        steps = take.get(method, _dual_steps)(problem, records)
         for inner in islice(steps, most_steps - n_iter):
             n_iter += 1
             used += [method, *inner]
@@ -170,6 +172,7 @@ def minimize(
             _solve_in(last.element.frozen(), problem, last, records)
         if records.converged or short == "stopped":
             break
+        first = first if primal else records.latest
     records = min(reversed(attempts), key=lambda records: records.gap)
     short = "max_iter" if n_iter == options.max_iter else short
     status = "converged" if records.converged else short
@@ -184,6 +187,14 @@ def _primal_steps(problem: Problem, records: "_Records") -> Iterator[list[Method
     """Take the steps of ``group_newton``, and pause after each."""
     points = group_newton.steps(problem, records.best.point)
     while not records.converged and (point := next(points, None)) is not None:
+        records.offer(_certify(problem, point))
+        yield []
+
+
+def _row_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]:
+    """Run ``kernel_rows``, which counts as one step."""
+    if not records.converged:
+        point = kernel_rows.descend(problem, records.best.point, records.allowed)
         records.offer(_certify(problem, point))
         yield []
 

@@ -313,7 +313,7 @@ def _nonnegative(hessian: Vector, slopes: Vector, start: Vector) -> Vector:
     """
     x, zeros, top = start.copy(), np.zeros_like(start), np.full_like(start, np.inf)
     limits = _COORDINATE_REDUCTION, _MOST_SWEEPS * len(x)
-    smo(hessian, 1.0, zeros, slopes.copy(), x, zeros, top, 0.0, False, *limits)
+    smo(hessian, 1.0, zeros, slopes, x, zeros, top, 0.0, False, *limits)
     while len(free := np.flatnonzero(x)):
         rows = hessian[free]
         downhill = -slopes[free] - rows @ (x - start)

@@ -16,6 +16,8 @@ Method             Serves                        Because
 ``group_newton``   p = 1 on explicit features,   Few features are in use, so a step
                    with a smooth loss            needs one pass over the others. It
                                                  also takes phi(t) = t as it is.
+``kernel_rows``    A box loss and one Gaussian   Few steps are needed, and in one
+                   band, on some thousand rows   compiled loop they cost the least.
 ``dual``           Every problem                 The dual is convex, and its quadratic
                                                  model is a Hilbert-space problem.
 ``continuation``   A solve that stalled far off  A strong penalty is an easy start.
@@ -42,6 +44,8 @@ from sklearn_rkbs.regularizers import Regularizer
 
 #: Up to this many rows, all of them make one working set.
 WHOLE_ROWS = 512
+# With more rows or more entries, sweeps leave the cache, and blocks on threads win.
+_SWEPT_ROWS, _SWEPT_ENTRIES = 4096, 2**17
 
 
 class Method(StrEnum):
@@ -51,6 +55,7 @@ class Method(StrEnum):
     HARD_MARGIN = "hard margin"
     PATH_SEARCH = "path search"
     GROUP_NEWTON = "primal group Newton"
+    KERNEL_ROWS = "SMO on kernel rows"
     DUAL = "dual Newton"
     CONTINUATION = "continuation"
     STIFF = "Newton in the coefficients"
@@ -75,6 +80,14 @@ def for_steps(problem: Problem, start: Element) -> list[Method]:
     plain = loss.smooth and loss.diagonal and not is_separable(problem.design)
     if plain and start.has_groups:
         return [Method.GROUP_NEWTON, Method.DUAL]
+    rows = problem.space.gaussian_rows if loss.has_bounds else None
+    fits = (
+        rows is not None
+        and len(rows) <= _SWEPT_ROWS
+        and 0 < rows.size <= _SWEPT_ENTRIES
+    )
+    if fits and (problem.has_plain_intercept or not problem.design.size):
+        return [Method.KERNEL_ROWS, Method.DUAL]
     return [Method.DUAL]
 
 

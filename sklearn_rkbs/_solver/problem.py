@@ -51,6 +51,11 @@ class Space(ABC):
         """Whether its products are so short that threads would mostly wait."""
         return False
 
+    @property
+    def gaussian_rows(self) -> Vector | None:
+        """The rows on the host, if ``lift`` is one product with exp(-|x - y|^2)."""
+        return None
+
     def reusing_curvature(self) -> "Space":
         """Return the space with its Hessian kept between steps, if that pays."""
         return self

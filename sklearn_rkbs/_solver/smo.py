@@ -1,13 +1,14 @@
 """Sequential minimal optimisation on a working set, as branch-free compiled loops."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array, Vector
-from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector
+from sklearn_rkbs._linalg.compiled import compiled, gaussian_row
+from sklearn_rkbs._linalg.elementwise import plain
 
 # The low bits of a packed score hold its index.
 _INDEX_BITS = 0xFFF
@@ -35,6 +36,49 @@ def _kinks(a: float, lower: float, upper: float, epsilon: float) -> tuple[float,
     return _BLOCKED if a >= upper else rise, -_BLOCKED if a <= lower else fall
 
 
+class KernelRows(NamedTuple):
+    """What it takes to compute rows of a Gaussian kernel, and where they are kept."""
+
+    points: Vector
+    #: Their transpose, padded to a multiple of four inputs.
+    columns: Vector
+    #: The place of each row among the kept ones, or -1; and the row in each place.
+    places: Indices
+    owners: Indices
+    #: The one place that was filled last.
+    last: Indices
+
+    @classmethod
+    def of(cls, points: Vector, room: int) -> "KernelRows":
+        """Return the rows with none kept yet."""
+        size, width = points.shape
+        columns = np.zeros((-(-width // 4) * 4, size))
+        columns[:width] = points.T
+        unset = np.full(size, -1), np.full(room, -1), np.full(1, -1)
+        return cls(plain(points), columns, *unset)
+
+
+@numba.njit
+def _row(H: Array, i: int, rows: Any, other: int, rises: Vector, falls: Vector) -> Any:
+    """Return a row of H. A new one takes the place of one that is at a bound."""
+    if rows is None:
+        return H[i]
+    if rows.places[i] < 0:
+        place = rows.last[0]
+        for tried in range(2 * len(H)):
+            place = (place + 1) % len(H)
+            old = rows.owners[place]
+            if old < 0 or (
+                old != other and (rises[old] != falls[old] or tried > len(H))
+            ):
+                break
+        if old >= 0:
+            rows.places[old] = -1
+        rows.places[i], rows.owners[place], rows.last[0] = place, i, place
+        gaussian_row(rows.points, i, rows.columns, H[place])
+    return H[rows.places[i]]
+
+
 @compiled
 def smo(
     H: Array,
@@ -48,31 +92,34 @@ def smo(
     paired: bool,
     reduction: float,
     most_steps: int,
-) -> int:
+    rows: KernelRows | None = None,
+) -> tuple[int, Vector]:
     """Minimise a quadratic plus epsilon |a| on a box of at most 4096 entries, in place.
 
-    The Hessian is ``factor * H + diag(ridge)`` and ``slopes`` the gradient. With
-    ``paired`` the sum of a is kept. Stops once the worst violation of optimality has
-    fallen by ``reduction``, and returns the number of steps.
+    The Hessian is ``factor * H + diag(ridge)`` and ``slopes`` the gradient. Given
+    ``rows``, H is only the room to keep some. With ``paired`` the sum of a is kept.
+    Stops once the worst violation of optimality has fallen by ``reduction``. Returns
+    the number of steps, and the change in ``factor * H @ a``.
     """
-    n = a.size
-    rises, falls, diagonal = np.empty(n), np.empty(n), np.empty(n)
+    n, first = a.size, a.copy()
+    # The slopes for raising and for lowering each entry, less the moves.
+    rises, falls, diagonal, moves = np.empty(n), np.empty(n), np.empty(n), np.zeros(n)
     for k in range(n):
-        rises[k], falls[k] = _kinks(a[k], lower[k], upper[k], epsilon)
-        diagonal[k] = factor * H[k, k] + ridge[k]
-    i = j = 0
+        rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
+        rises[k], falls[k] = slopes[k] + rise, slopes[k] + fall
+        diagonal[k] = factor * (H[k, k] if rows is None else 1.0) + ridge[k]
     up = down = goal = 0.0
     flat = _LEAST_CURVATURE * factor
-    for step in range(most_steps):
+    row_i = row_j = _row(H, 0, rows, 0, rises, falls)
+    for step in range(most_steps + 1):
         # Apply the last step and find the next entry to raise in one sweep.
-        row_i, row_j = H[i], H[j]
         best = -0x7FFFFFFFFFFFFFFF
         for k in range(n):
-            slope = slopes[k] + up * row_i[k] - down * row_j[k]
-            slopes[k] = slope
-            best = max(best, _tagged(-slope - rises[k], k))
+            move = moves[k] + up * row_i[k] - down * row_j[k]
+            moves[k] = move
+            best = max(best, _tagged(-move - rises[k], k))
         i = best & _INDEX_BITS
-        least, row_i = slopes[i] + rises[i], H[i]
+        least, row_i = moves[i] + rises[i], _row(H, i, rows, i, rises, falls)
 
         # Its partner gains most in a second-order model (Fan, Chen and Lin, 2005).
         best = 0
@@ -80,17 +127,17 @@ def smo(
             (least, 2 * factor, diagonal[i]) if paired else (0.0, 0.0, 0.0)
         )
         for k in range(n):
-            gain = max(slopes[k] + falls[k] - level, 0.0)
+            gain = max(moves[k] + falls[k] - level, 0.0)
             curvature = max(own + diagonal[k] - shared * row_i[k], flat)
             best = max(best, _tagged(gain * gain / curvature, k))
         j = best & _INDEX_BITS
-        excess = slopes[j] + falls[j] - level
+        excess = moves[j] + falls[j] - level
 
         violation = excess if paired else max(excess, -least)
         if step == 0:
             goal = reduction * violation
-        if violation <= goal or violation <= 0:
-            return step
+        if violation <= goal or violation <= 0 or step == most_steps:
+            break
 
         ceiling = min(upper[i], 0.0) if epsilon > 0 and a[i] < 0 else upper[i]
         floor = max(lower[j], 0.0) if epsilon > 0 and a[j] > 0 else lower[j]
@@ -105,12 +152,13 @@ def smo(
             a[i] = ceiling if up >= ceiling - a[i] else a[i] + up
         if down > 0:
             a[j] = floor if down >= a[j] - floor else a[j] - down
-        slopes[i] += ridge[i] * up
-        slopes[j] -= ridge[j] * down
+            row_j = _row(H, j, rows, i, rises, falls)
         up, down = factor * up, factor * down
-        rises[i], falls[i] = _kinks(a[i], lower[i], upper[i], epsilon)
-        rises[j], falls[j] = _kinks(a[j], lower[j], upper[j], epsilon)
-    return most_steps
+        for k in (i, j):
+            rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
+            slope = slopes[k] + ridge[k] * (a[k] - first[k])
+            rises[k], falls[k] = slope + rise, slope + fall
+    return step, moves
 
 
 @partial(compiled, reordered=True)

@@ -83,7 +83,7 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
         reduction = _PARTIAL_REDUCTION if size < n else whole
         bounds = loss.lower[rows], loss.upper[rows], epsilon
         quadratic = block.matrix, sub.factor, ridge[rows], slopes[rows]
-        steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
+        steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)[0]
         # Without an upper bound, a block that rounding made indefinite lets a run off.
         if not (np.abs(moved) * np.sqrt(ridge[rows])).max() <= farthest:
             return origin, False

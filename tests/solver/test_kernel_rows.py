@@ -1,0 +1,39 @@
+"""SMO on Gaussian rows that are computed on demand, against the written matrix."""
+
+import numpy as np
+import pytest
+from reference import make_data, make_estimator
+from sklearn.metrics.pairwise import rbf_kernel
+
+from sklearn_rkbs._solver import dual, kernel_rows
+
+LOSSES = ["hinge", "squared_hinge", "epsilon_insensitive", "huber", "quantile"]
+
+
+def objectives(loss, fit_intercept, monkeypatch, alone):
+    X, y, s = make_data(loss, n=90)
+    settings = {"fit_intercept": fit_intercept, "tol": 1e-10}
+    peer = make_estimator(loss, 0.3, kernel="precomputed", **settings)
+    peer.fit(rbf_kernel(X, gamma=1.5), y, s)
+    if alone:
+        monkeypatch.setattr(dual, "_dual_steps", None)
+    model = make_estimator(loss, 0.3, kernel="rbf", gamma=1.5, **settings)
+    return model.fit(X, y, s), peer
+
+
+@pytest.mark.parametrize("kept_rows", [3, 90])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_rows_on_demand_give_the_optimum(loss, fit_intercept, kept_rows, monkeypatch):
+    monkeypatch.setattr(kernel_rows, "_KEPT_ENTRIES", 90 * kept_rows)
+    model, peer = objectives(loss, fit_intercept, monkeypatch, alone=True)
+    assert model.objective_ == pytest.approx(peer.objective_, rel=1e-9)
+    assert model.norm_ == pytest.approx(peer.norm_, rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_dual_steps_go_on_from_where_it_stops(loss, monkeypatch):
+    monkeypatch.setattr(kernel_rows, "_budget", lambda a: 20)
+    model, peer = objectives(loss, True, monkeypatch, alone=False)
+    assert np.min(model.n_iter_) > 1
+    assert model.objective_ == pytest.approx(peer.objective_, rel=1e-9)
