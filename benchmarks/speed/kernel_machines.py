@@ -57,7 +57,7 @@ def set_aside():
 def _against_libsvm(cases):
     from sklearnex import svm as intel
 
-    fit = Comparison("SVC and SVR fit", 5)
+    fit = Comparison("SVC and SVR fit", 8)
     accelerated = Comparison("scikit-learn-intelex fit", 2)
     predict = Comparison("SVC and SVR predict", 10)
     for name in ("phoneme", "ccpp"):
@@ -81,10 +81,10 @@ def _against_libsvm(cases):
 
 
 def kernel_ridge():
-    comparison = Comparison("KernelRidge fit", 3)
+    comparison = Comparison("KernelRidge fit", 6)
     for name, rows in [
         ("ccpp", None),
-        ("compactiv", 4000),
+        ("compactiv", 6000),
         ("puma32h", None),
         ("winequality_white", None),
         ("diamonds", 12_000),

@@ -161,7 +161,7 @@ class BlockGram(Gram):
 
     def _cost_of_factor(self) -> int:
         """Return about how many products cost as much as a Cholesky factor."""
-        return self.size // 100
+        return self.size // 50
 
     def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
         # A row with more ridge than kernel matters that much less to the system.
@@ -169,16 +169,24 @@ class BlockGram(Gram):
         levels = (np.arange(rank) + 0.5) / rank * weights.sum()
         rows = np.unique(weights.cumsum().searchsorted(levels))
         rank = len(rows)
-        columns = with_precision(self.block(None, rows), False)
+        columns = self.block(None, rows)
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
-        factor = Cholesky(take(columns, rows), rank * rounding / 30)
-        features = factor.whiten(columns)
+        factor = Cholesky(
+            with_precision(take(columns, rows), False), rank * rounding / 30
+        )
+        if self.single and on_host(columns):  # A product has threads, and is faster.
+            features = columns @ like(factor.inverse_root(), columns)
+        else:
+            features = factor.whiten(with_precision(columns, False))
         del columns
         captured = to_host(namespace(features).vecdot(features, features))
         captured = np.average(captured, weights=weights)
         # What the landmarks miss acts like more ridge.
         ridge = ridge + max(self.mean_diagonal - captured, rounding)
-        return FeatureGram(RowMatrix(features, rank)).woodbury(ridge)
+        # The ridge must be clear of what float32 adds to the moment.
+        single = self.single and ridge.min() > 3e-6 * self.size * self.mean_diagonal
+        matrix = RowMatrix(with_precision(features, single), rank, single=bool(single))
+        return FeatureGram(matrix).woodbury(ridge)
 
 
 def _evenly_spaced(size: int, count: int) -> Indices:
