@@ -27,6 +27,9 @@ _SCREENED_ROWS, _TELLING_BLOCKS, _LIMITS = 400, 4, (1e-4, 1e3)
 # The ridge for n labels, m of them outside the largest class, is at least _IMPURE / n
 # and _CHANCE / m^2, within this range: a few rows are easily set apart by chance.
 _IMPURE, _CHANCE, _LABEL_NOISE = 3, 75, (1e-3, 1.0)
+# Many classes that are well apart do best nearer to the hard margin: at this share of
+# the ridge. Up to so many rows, calibration makes up for that in their odds.
+_WEAKENING, _CALIBRATED_ROWS = 1 / 8, 4000
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,12 @@ def learn_measure(
     learned = _learn(part, schema, random_state)
     if loss.classifies:  # The learned kernel has a variance of about 1.
         least = least_label_noise(rows.y[:, 0]) * part.unit
-        noise = learned.noise * _balance(rows) if loss.gives_odds else learned.noise
-        return replace(learned, noise=max(noise, least))
+        if not loss.gives_odds:
+            return replace(learned, noise=max(learned.noise, least))
+        noise = max(learned.noise * _balance(rows), least)
+        if part.y.shape[1] > 2 and len(rows.y) <= _CALIBRATED_ROWS:
+            noise *= (_WEAKENING * part.unit + noise) / (part.unit + noise)
+        return replace(learned, noise=noise)
     if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:
         part, learned = cleaned, _learn(cleaned, schema, random_state)
     if schema.categorical.any():
