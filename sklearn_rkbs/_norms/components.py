@@ -294,6 +294,9 @@ class FeatureComponents(Components):
         plain = features.compute is None and sparse.issparse(source)
         if plain and is_wide_and_sparse(source) and (single or self.size > DIRECT_ROWS):
             return SparseGram(features, metric, columns)
+        if plain and few and features.size * features.width <= _STORED_FEATURES:
+            # The columns in use are the common ones, whose sparse products are slow.
+            features = RowMatrix(dense(source), features.width)
         if single and features.size * features.width > _SINGLE_FEATURES:
             features = features.halved
         if isinstance(features, TransformedFeatures):
