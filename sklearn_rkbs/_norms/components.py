@@ -292,7 +292,8 @@ class FeatureComponents(Components):
             )
         metric, source = _GroupMetric(groups, lifted, eta, terms), features.source
         plain = features.compute is None and sparse.issparse(source)
-        if plain and is_wide_and_sparse(source) and (single or self.size > DIRECT_ROWS):
+        written = self.size <= (_STACKED_ROWS if single else DIRECT_ROWS)
+        if plain and is_wide_and_sparse(source) and not written:
             return SparseGram(features, metric, columns)
         if plain and few and features.size * features.width <= _STORED_FEATURES:
             # The columns in use are the common ones, whose sparse products are slow.

@@ -12,6 +12,7 @@ from sklearn.svm import LinearSVC, LinearSVR
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 from sklearn_rkbs._linalg.gram import FeatureGram
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES
+from sklearn_rkbs._norms import components
 from sklearn_rkbs._solver import newton
 from sklearn_rkbs.measures import Bands
 from sklearn_rkbs.measures.kernels import Linear
@@ -53,7 +54,9 @@ def test_coordinates_match_the_written_matrix(loss, fit_intercept, monkeypatch):
 
 @pytest.mark.parametrize("p", [1, 1.5, 2])
 @pytest.mark.parametrize("loss", ["hinge", "log_loss", "squared_error"])
-def test_the_linear_kernel_is_that_of_dense_input(loss, p):
+def test_the_linear_kernel_is_that_of_dense_input(loss, p, monkeypatch):
+    monkeypatch.setattr(components, "_STACKED_ROWS", 0)
+    monkeypatch.setattr(components, "DIRECT_ROWS", 0)
     X, y = word_counts(60, words=2100)
     model = make_estimator(loss, 0.5, kernel="linear", p=p, tol=1e-7)
     used = X[:, np.unique(X.indices)].toarray()
