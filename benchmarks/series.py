@@ -80,7 +80,7 @@ def prophet(dates, y, test):
     from prophet import Prophet
 
     frame = pd.DataFrame({"ds": dates, "y": y})
-    return Prophet().fit(frame[~test]).predict(frame[test])["yhat"]
+    return Prophet(uncertainty_samples=0).fit(frame[~test]).predict(frame[test])["yhat"]
 
 
 def compare(sources, peers):
@@ -101,6 +101,7 @@ def compare(sources, peers):
     for name in table.columns[1:]:
         ratios = table["banach"] / table[name]
         print(f"over {name}: {gmean(ratios):.3f}, at worst {ratios.max():.2f}")
+        print(ratios.groupby(level=1).agg(gmean).round(2).to_string())
 
 
 def mauna_loa():

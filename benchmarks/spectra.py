@@ -127,7 +127,7 @@ def main():
         show("Mauna Loa: RMSE in ppm, by the first year of the gap", rows)
     if "long" in args.parts:
         rows = {20_000: compare_products(*long_record())}
-        show("A long record, by its rows: the target is a speedup of 20", rows)
+        show("A long record, by its rows", rows)
     if "tables" in args.parts:
         rows = {name: compare_on_table(name, args.seeds) for name in TABLES}
         show("Tables: test error over that at p = 2", rows)

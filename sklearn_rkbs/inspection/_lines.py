@@ -13,6 +13,7 @@ from sklearn_rkbs._columns import Schema
 from sklearn_rkbs.estimators._base import KernelMachine
 from sklearn_rkbs.measures._chain_rule import push_forward
 from sklearn_rkbs.measures.discrete import Nodes
+from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, MaternKernel
 from sklearn_rkbs.measures.learned._cycles.measure import dates_of
 from sklearn_rkbs.measures.learned._cycles.search import Axis, find_lines
 from sklearn_rkbs.measures.passthrough import Passthrough
@@ -22,8 +23,10 @@ from sklearn_rkbs.measures.periodic import Lines, MonthTotals
 _DIGITS = 10
 # A fit on nodes has a line of its targets if it keeps this share of the amplitude.
 _KEPT = 0.1
-# A display has room for so many periods.
-_LABELS = 4
+# A display has room for so many periods, of lines with this share of the top amplitude.
+_LABELS, _VISIBLE = 4, 0.05
+# How a band changes, by its envelope.
+_PACES: dict[type, str] = {Laplacian: "rough", MaternKernel: "smooth", Gaussian: "slow"}
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -116,16 +119,16 @@ def band_label(model: Any, kernel: Any) -> str:
         return getattr(kernel, "__name__", type(kernel).__name__)
     if isinstance(kernel, MonthTotals):
         return "trading days"
-    frequencies = kernel.frequencies
+    frequencies, pace = kernel.frequencies, _PACES.get(type(kernel.envelope))
     if not frequencies.any():
-        return f"trend ({type(kernel.envelope).__name__})"
+        return f"{pace} trend"
     if np.allclose(frequencies / frequencies[0], np.arange(len(frequencies)) + 1):
         frequencies = frequencies[:1]
     column = _column(kernel, model.measure_.warp, model._profile["X"])
     dates = dates_of(Schema.of(model))[column]
     periods = ", ".join(_written(f, dates) for f in frequencies[:_LABELS])
     more = ", ..." * (len(frequencies) > _LABELS)
-    return f"period {periods}{more}" + ", drifting" * (kernel.envelope is not None)
+    return f"period {periods}{more}" + (f", {pace} drift" if pace else "")
 
 
 def period_labels(model: Any, problem: int) -> dict[float, str]:
@@ -136,7 +139,8 @@ def period_labels(model: Any, problem: int) -> dict[float, str]:
     dates = dates_of(Schema.of(model))
     return {
         2 * np.pi * frequency: f"period {_written(frequency, dates[column])}"
-        for column, frequency, _ in lines[:_LABELS]
+        for column, frequency, amplitude in lines[:_LABELS]
+        if abs(amplitude) > _VISIBLE * abs(lines[0].amplitude)
     }
 
 

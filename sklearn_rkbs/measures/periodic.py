@@ -51,6 +51,12 @@ def calendar_days(days: Array) -> tuple[Array, Array]:
     return (months + (days - first) / length) * MONTH, MONTH / length
 
 
+def damped(times: Array, reach: float) -> Array:
+    """Return times that halve their pace at ``reach``, and stop at twice that."""
+    clip = namespace(times).clip
+    return (clip(times, -reach, reach) + clip(times, -2 * reach, 2 * reach)) / 2
+
+
 class Lines(Kernel):
     """g(x) g(y) E(x, y) sum_h powers_h cos(2 pi frequencies_h (x - y)), on one input.
 
@@ -65,7 +71,7 @@ class Lines(Kernel):
     envelope : Kernel, default=None
         E, which lets amplitudes and phases drift; 1 by default.
     growth, reach : float, default=0.0
-        log g is ``growth * (x - origin)``, and levels off at ``reach`` from the origin.
+        log g is ``growth * damped(x - origin, reach)``.
     calendar : bool, default=False
         Whether the input is days since 1970, and the waves follow calendar months.
     distinct : ndarray of bool of shape (n_lines,), default=None
@@ -103,7 +109,7 @@ class Lines(Kernel):
         xp = namespace(times)
         known = ~xp.isnan(times)
         times = xp.where(known, times, xp.zeros_like(times))
-        gains = xp.exp(self.growth * xp.clip(times, -self.reach, self.reach))
+        gains = xp.exp(self.growth * damped(times, self.reach))
         waves = self._waves(times)
         waves *= like(np.tile(np.sqrt(self.powers), 2), times)
         waves *= gains * xp.astype(known, times.dtype)
@@ -176,7 +182,8 @@ class Lines(Kernel):
         """Return the derivative of the waves in the input."""
         times, (cosines, sines) = A[:, :1], np.hsplit(A[:, 1:], 2)
         rates = 2 * np.pi * self.frequencies * self._pace(times)
-        growing = self.growth * (np.abs(times) < self.reach)
+        within = np.abs(times) < [self.reach, 2 * self.reach]
+        growing = self.growth * within.mean(axis=1, keepdims=True)
         return np.hstack([-sines * rates, cosines * rates]) + growing * A[:, 1:]
 
 

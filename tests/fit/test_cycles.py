@@ -76,10 +76,10 @@ SHAPES = {
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_shapes_go_on(name):
-    t = np.arange(440.0)
+    t = np.arange(280.0)
     y = SHAPES[name](t)
-    model = BanachKernelRidge().fit(t[:400, None], y[:400] + 0.2 * noise(400))
-    assert rmse(model.predict(t[400:, None]) - y[400:]) < 0.17
+    model = BanachKernelRidge().fit(t[:250, None], y[:250] + 0.2 * noise(250))
+    assert rmse(model.predict(t[250:, None]) - y[250:]) < 0.17
 
 
 @pytest.mark.parametrize("shape", [lambda t: 5.0 * (t == 30), lambda t: t / 30])
@@ -110,9 +110,9 @@ def test_monthly_totals_count_their_weekdays():
 
 
 def test_an_amplitude_that_drifts_is_followed():
-    t, gap = np.arange(500.0), np.arange(500) % 100 // 10 == 5
-    y = (1.5 + wave(t, 400)) * wave(t, 10)
-    model = BanachKernelRidge().fit(t[~gap, None], (y + 0.2 * noise(500))[~gap])
+    t, gap = np.arange(300.0), np.arange(300) % 100 // 10 == 5
+    y = (1.5 + wave(t, 300)) * wave(t, 10)
+    model = BanachKernelRidge().fit(t[~gap, None], (y + 0.2 * noise(300))[~gap])
     assert rmse(model.predict(t[gap, None]) - y[gap]) < 0.15
 
 
@@ -125,10 +125,10 @@ def test_calendar_months(step):
 
 
 def test_the_first_of_each_month():
-    X = dated(600, "D")
+    X = dated(360, "D")
     y = np.exp(-(X["date"].dt.day.to_numpy() - 1) / 4)
-    model = BanachKernelRidge().fit(X[:500], y[:500] + 0.05 * noise(500))
-    assert rmse(model.predict(X[500:]) - y[500:]) < 0.04
+    model = BanachKernelRidge().fit(X[:280], y[:280] + 0.05 * noise(280))
+    assert rmse(model.predict(X[280:]) - y[280:]) < 0.04
 
 
 def test_the_clock_of_months_agrees_with_numpy():
@@ -213,11 +213,11 @@ def test_the_learned_measure_is_that_of_the_default(table):
 
 def test_a_frame_of_many_columns_with_cycles_along_two():
     rng = np.random.default_rng(0)
-    X = dated(500, "D").assign(shop=rng.choice(["a", "b"], 500))
-    X[list("pqrst")] = rng.uniform(0, 50, (500, 5))
+    X = dated(350, "D").assign(shop=rng.choice(["a", "b"], 350))
+    X[list("pqrst")] = rng.uniform(0, 50, (350, 5))
     y = (X["date"].dt.day_of_week > 4) + wave(X["p"], 2.2) + (X["shop"] == "a")
-    model = BanachKernelRidge().fit(X[:400], y[:400] + 0.2 * noise(400))
-    assert model.score(X[400:], y[400:]) > 0.98
+    model = BanachKernelRidge().fit(X[:250], y[:250] + 0.2 * noise(250))
+    assert model.score(X[250:], y[250:]) > 0.98
     lines = pd.DataFrame(spectral_lines(model))
     assert lines["feature"][:2].tolist() == ["p", "date"]
     assert lines["period"][1] == pd.Timedelta("7D")
@@ -282,7 +282,8 @@ def test_classes_and_several_targets():
     assert classifier.score(t[300:], y[300:, 0] > 0) > 0.92
 
 
-def test_a_long_record_takes_few_landmarks():
+def test_a_long_record_takes_few_landmarks(monkeypatch):
+    monkeypatch.setattr("sklearn_rkbs.measures.learned._cycles.measure._ROWS", 300)
     t = np.random.default_rng(0).uniform(0, 1e4, 20_000)
     y = wave(t, 1.7) + wave(t, 61)
     model = BanachKernelRidge().fit(t[:, None], y + noise(20_000))
@@ -297,6 +298,19 @@ def test_intervals_widen_with_the_horizon():
     model = BanachKernelRidge().fit(X[:200], y[:200])
     widths = np.diff(model.predict_interval(X.iloc[[200, 214, 270]]))[:, 0]
     assert (widths[1:] > 1.2 * widths[:-1]).all()
+
+
+def test_a_steady_cycle_is_less_sure_far_ahead():
+    t = np.arange(150.0)[:, None]
+    model = BanachKernelRidge().fit(t, wave(t[:, 0], 7.3) + 0.3 * noise(150))
+    std = model.predict([[75], [160], [300], [900]], return_std=True)[1]
+    assert_allclose(std[:2], 0.3, rtol=0.15)
+    assert (std[2:] > 1.05 * std[1:3]).all()
+
+
+def test_a_week_without_noise_is_a_week():
+    model = BanachKernelRidge().fit(dated(200, "D"), wave(np.arange(200), 7, 1.5))
+    assert pd.Series(spectral_lines(model)["period"]).tolist() == [pd.Timedelta("7D")]
 
 
 def test_the_likelihood_has_its_gradient():

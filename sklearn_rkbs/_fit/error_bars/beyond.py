@@ -30,8 +30,9 @@ class Beyond:
     low: Vector
     high: Vector
     ranges: Vector
-    #: The share of each column in the variance.
+    #: The share of each column in the variance, and in that of the growing terms.
     shares: Vector
+    growing: Vector
     categorical: Vector
     complete: Vector
 
@@ -43,7 +44,13 @@ class Beyond:
         ranges = np.where((low < high) & ~categorical, high - low, np.nan)
         margins, edges = ranges * _SPACINGS / len(X), _edges(warp)
         low, high = np.fmin(low - margins, edges[0]), np.fmax(high + margins, edges[1])
-        return cls(low, high, ranges, shares, categorical, ~np.isnan(X).any(axis=0))
+        growing = (1 - _EVEN_SHARE) * shares + _EVEN_SHARE / len(shares)
+        if isinstance(warp, Passthrough):
+            # The bands of a series have their own trends, but take its frequencies as
+            # exact. Their errors cost about as much as that of a slope.
+            growing[warp.columns] = 1 / len(X)
+        complete = ~np.isnan(X).any(axis=0)
+        return cls(low, high, ranges, shares, growing, categorical, complete)
 
     def variance(self, X: Array) -> Vector:
         """Return it for each row: 0 if all its values are like those of the rows."""
@@ -57,18 +64,17 @@ class Beyond:
 
     def _parts(self, X: Vector) -> tuple[Vector, Vector]:
         excess = np.stack([self.low - X, X - self.high], axis=1) / self.ranges
-        shares = (1 - _EVEN_SHARE) * self.shares + _EVEN_SHARE / len(self.shares)
         # The logarithm keeps a sentinel from swamping the interval.
-        terms = _RANGE * np.sqrt(shares) * np.log1p(np.fmax(excess, 0))
+        terms = _RANGE * np.sqrt(self.growing) * np.log1p(np.fmax(excess, 0))
         unknown = np.where(self.categorical, X < 0, np.isnan(X) & self.complete)
         return terms.reshape(len(X), -1), unknown @ self.shares
 
 
 def _edges(warp: Warp | Clip | Passthrough) -> Vector:
     """Return the two values of each input from which the bands are level, or NaN."""
-    if isinstance(warp, Passthrough):  # The bands of a series have their own trends.
+    if isinstance(warp, Passthrough):
         edges = _edges(warp.warp)
-        edges[:, warp.columns] = [[-np.inf], [np.inf]]
+        edges[:, warp.columns] = np.nan
         return edges
     if isinstance(warp, Clip):
         return np.array([warp.low, warp.high], float)

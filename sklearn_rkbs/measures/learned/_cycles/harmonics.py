@@ -17,6 +17,8 @@ from sklearn_rkbs.measures.periodic import MONTH, Lines, MonthTotals
 # The Cramer-Rao bound on a frequency, in cycles per span, is this over the root of the
 # line's gain. A harmonic lies within so many of those of its place.
 _BOUND, _ERRORS = 6**0.5 / (2 * np.pi), 4.0
+# Beyond this gain, as without noise, the search limits the precision.
+_MOST_GAIN = 1e7
 # A phase that drifts moves a line further. One of the calendar gets so many errors, up
 # to this many cycles per span; and no line gets more than the last.
 _CALENDAR_ERRORS, _CALENDAR_SLACK, _MOST_SLACK = 16.0, 0.25, 0.5
@@ -59,7 +61,7 @@ def gather(axis: Axis, lines: list[Line]) -> list[Cycle]:
     """Return the cycles that the lines belong to."""
     table = np.array([(line.frequency, line.power, line.gain) for line in lines])
     table = table[np.argsort(-table[:, 1])]
-    table[:, 2] = _BOUND / np.sqrt(np.maximum(table[:, 2], 1))
+    table[:, 2] = _BOUND / np.sqrt(table[:, 2].clip(1, _MOST_GAIN))
     cycles, tones = [], []
     for period in CALENDAR if axis.dates else []:
         fundamental, (frequencies, _, errors) = axis.span / period, table.T

@@ -1,7 +1,7 @@
 """The weights of cycles, their drift and growth, by the marginal likelihood.
 
 Each cycle gives a steady band, a drifting one, and one whose slow change goes on into a
-forecast. Each column with cycles also gives three trends, which are bands of a single
+forecast. Each column with cycles also gives four trends, which are bands of a single
 line at frequency 0. All the parameters are logarithms, and time is counted in spans of
 the column.
 """
@@ -19,7 +19,7 @@ from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs.measures.kernels import Gaussian, Kernel, Laplacian, MaternKernel
 from sklearn_rkbs.measures.learned._cycles.harmonics import Cycle, trading_days
 from sklearn_rkbs.measures.learned._cycles.search import Axis
-from sklearn_rkbs.measures.periodic import Lines
+from sklearn_rkbs.measures.periodic import Lines, damped
 
 # Variances lie within these multiples of the targets', and the noise above the last.
 _VARIANCES, _LEAST_NOISE = (1e-10, 1e3), 1e-7
@@ -31,18 +31,22 @@ _VARIANCE_PRIOR, _LENGTH_PRIOR, _GROWTH_PRIOR, _DECAY_PRIOR = 3.5, 2.0, 1.0, 1.0
 _DRIFT_SHARE, _FLOOR_SHARE, _DECAY = 0.05, 0.1, 2.0
 # A slow change starts at this share of its cycle's power, with this length and least
 # length; trading days at this share of the noise.
-_SLOW_SHARE, _SLOW, _TRADING_SHARE = 0.01, (3.0, 1.0), 0.03
+_SLOW_SHARE, _SLOW, _TRADING_SHARE = 0.03, (3.0, 1.0), 0.03
 # The variance, the length and the least length of each trend. The slow one is all but a
-# parabola over the data, and carries its bend into a forecast.
-_TRENDS = {"slow": (10.0, 3.0, 2.5), "smooth": (0.01, 0.05, 0.02)}
-# A rough trend starts at a few rows' length, and at most this; a drift at the second.
-# No length exceeds the last.
+# parabola over the data, and carries its bend into a forecast. The rough one is all
+# but a random walk, and keeps the intervals widening.
+_TRENDS = {
+    "slow": (10.0, 3.0, 2.5),
+    "smooth": (0.003, 0.1, 0.02),
+    "rough": (0.03, 5.0, 2.0),
+}
+# Correlated noise starts at a few rows' length, and at most this; a drift at the
+# second. No length exceeds the last.
 _LONGEST_ROUGH, _DRIFT_LENGTH, _LONGEST = 0.1, 0.5, 10.0
 # The weight of the other kernel starts here, and growth stays within this.
 _OTHER_WEIGHT, _MOST_GROWTH = 0.3, 5.0
-# Growth levels off so far from the middle: soon beyond the data, as few series keep an
-# exponential pace. For a trend it is only that of the variance, and ends with the data.
-_REACH, _TREND_REACH = 0.6, 0.5
+# Growth slows down at the ends of the data, as few series keep an exponential pace.
+_REACH = 0.5
 # The envelopes exp(-d), (1 + d) exp(-d) and exp(-d^2), given the rate of d.
 _ENVELOPES: dict[str, Callable[[float], Kernel]] = {
     "rough": Laplacian,
@@ -62,10 +66,6 @@ class Prior(NamedTuple):
     deviation: float
     low: float
     high: float
-
-
-def _reach(cycle: Cycle) -> float:
-    return _REACH if cycle.frequencies.any() else _TREND_REACH
 
 
 @dataclass
@@ -148,7 +148,7 @@ class Term:
             float(axis.origin),
             envelope,
             float(theta[places["growth"]] / axis.span) if "growth" in places else 0.0,
-            float(_reach(cycle) * axis.span),
+            float(_REACH * axis.span),
             cycle.calendar,
             (cycle.powers > 0) & (cycle.frequencies > 0) & (cycle.kind is Lines),
         )
@@ -188,7 +188,7 @@ class Likelihood:
             ones = np.ones(len(cycle.powers))
             lines = cycle.kind(cycle.frequencies / axis.span, ones, column, axis.origin)
             waves = lines.set_params(calendar=cycle.calendar).embed(self.X)[:, 1:]
-            near = times.clip(-_reach(cycle), _reach(cycle))
+            near = damped(times, _REACH)
             self.terms.append(Term(axis, column, cycle, envelope, waves, near, places))
 
         for cycle in cycles:
@@ -209,7 +209,7 @@ class Likelihood:
                 add(cycle, envelope, **places)
             if changing:
                 weight, slow = self._variance(_SLOW_SHARE), self._length(*_SLOW)
-                add(cycle.as_found(), "slow", weight=weight, length=slow, **growth)
+                add(cycle.as_found(), "slow", weight=weight, length=slow)
         if (week := trading_days(axis)) is not None:
             weight = self._variance(_TRADING_SHARE * self.left)
             add(week, "steady", weight=weight, **growth)
