@@ -152,7 +152,8 @@ class _Descent:
     def step(self, chosen: Indices) -> float:
         """Move these groups and b, and return how far from optimal they were."""
         g, (a, curvature) = self.g[:, chosen], self.response(self.z)
-        propose = self._by_hessian if self.columns is None else self._by_coordinates
+        cheap = self.columns is None or len(chosen) <= _LEAST_JOINING
+        propose = self._by_hessian if cheap else self._by_coordinates
         moved, db, change, violation, diagonal = propose(
             chosen, a, self.damping.added_to(curvature)
         )

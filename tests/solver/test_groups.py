@@ -12,7 +12,7 @@ from sklearn.linear_model import Lasso
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs._linalg import rows
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._solver import dual
+from sklearn_rkbs._solver import dual, group_newton
 from sklearn_rkbs.measures import Nodes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
@@ -67,6 +67,7 @@ def test_sparse_columns_match_cvxpy(loss, fit_intercept, regularizer, monkeypatc
     settings["regularizer"] = regularizer
     used = X[:, :-2000].toarray()
     least = least_objective(used, y, s, loss=loss, alpha=0.3, **settings)
+    monkeypatch.setattr(group_newton, "_LEAST_JOINING", 0)  # No Hessian is cheap.
     if loss != "squared_hinge":  # Its few rows with curvature may need the Hessian.
         monkeypatch.setattr(RowMatrix, "moment", None)
     model = make_estimator(loss, 0.3, tol=1e-7, **settings).fit(X, y, s)

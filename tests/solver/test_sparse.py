@@ -66,7 +66,8 @@ def test_the_linear_kernel_is_that_of_dense_input(loss, p, monkeypatch):
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_the_default_reads_text_at_least_as_well_as_liblinear(classes, monkeypatch):
-    monkeypatch.setattr(FeatureGram, "block", None)
+    if classes == 2:  # The odds of more classes are calibrated on small matrices.
+        monkeypatch.setattr(FeatureGram, "block", None)
     X, y = text(3000, classes)
     ours, peer = (m.fit(X[:1000], y[:1000]) for m in (BanachSVC(), LinearSVC()))
     assert ours.measure_.is_linear

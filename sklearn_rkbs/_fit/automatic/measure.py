@@ -55,7 +55,9 @@ def learn_measure(
         if not loss.gives_odds:
             return replace(learned, noise=max(learned.noise, least))
         noise = max(learned.noise * _balance(rows), least)
-        if part.y.shape[1] > 2 and len(rows.y) <= _CALIBRATED_ROWS:
+        # The ridge of text has been lowered for its pairs already.
+        many = part.y.shape[1] > 2 and not learned.bands.is_linear
+        if many and len(rows.y) <= _CALIBRATED_ROWS:
             noise *= (_WEAKENING * part.unit + noise) / (part.unit + noise)
         return replace(learned, noise=noise)
     if loss.robust and (cleaned := _screen(part, learned.bands)) is not None:

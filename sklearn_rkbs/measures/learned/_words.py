@@ -26,10 +26,10 @@ _FULLEST = 0.02
 _EVEN = 0.1
 # Its variation is spread over at least so many columns: no few of them rule distances.
 _FEWEST_COLUMNS = 60
-# A column's effect is shrunk as if this many more rows of each class had shown none.
-_PRIOR_ROWS = 2
+# A column's effect is shrunk as if this many more rows had shown none.
+_PRIOR_ROWS = 4
 # The share of an effect's uncertainty that counts. It leaves rare columns some say.
-_DOUBT = 0.3
+_DOUBT = 0.2
 # One row in so many is held out. The ridge is chosen on a few targets, by a few steps.
 _HELD_OUT, _MOST_TARGETS, _STEPS = 4, 3, 24
 # The ridges to try on rows of unit length, and the belief in each before any error.
@@ -104,7 +104,7 @@ def _scales(X: Array, targets: Targets) -> Vector:
             weights = weights * (y @ ratio(np.full_like(totals, totals.mean()), totals))
         y = y - np.average(y, axis=0, weights=weights * lengths)
         present = with_entries(X, np.ones(X.nnz)).T
-        counts = present @ weights + _PRIOR_ROWS * max(y.shape[1], 2)
+        counts = present @ weights + _PRIOR_ROWS
         sums = present @ (weights[:, None] * y)
         doubt = _DOUBT * np.average(np.vecdot(y, y), weights=weights) / counts
         # Only what different rows agree on counts, as a row's own target is also noise.
