@@ -1,5 +1,6 @@
 """The replacements for ``KernelRidge`` and ``SVR``."""
 
+import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -71,6 +72,7 @@ class _Regression(RegressorMixin, ErrorBarsMixin, KernelMachine):
         # Error bars come later, and must not follow a ``set_params`` made in between.
         state = vars(self) | model.attributes  # A fold's model brings its own alpha.
         given = {k: v for k, v in state.items() if k == k.strip("_")}
+        given["kernel"] = copy.deepcopy(given["kernel"])
         return super()._adopt(model.adding(_parameters_of_fit=given))
 
     def _shape_outputs(self, values: Vector) -> Vector:

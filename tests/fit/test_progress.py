@@ -81,8 +81,8 @@ def test_a_callback_can_stop_the_fit(params):
 
 def test_callbacks_are_torn_down_after_an_error():
     recorder = Recorder()
-    with pytest.raises(ValueError, match="NaN"):
-        BanachRegressor().set_callbacks(recorder).fit([[np.nan]], [0])
+    with pytest.raises(ValueError, match="infinity"):
+        BanachRegressor().set_callbacks(recorder).fit([[np.inf]], [0])
     assert recorder.events[-1][0] == "teardown"
 
 

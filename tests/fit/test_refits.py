@@ -154,6 +154,8 @@ def test_every_parameter_is_checked_by_name(model, bad):
             continue
         if bad is np.inf and name == "C":  # The hard margin.
             continue
+        if isinstance(bad, list) and name == "categorical_features":  # None are.
+            continue
         try:
             clone(model).set_params(**{name: bad}).fit(X, y)
             unnamed[name] = "accepted"

@@ -57,6 +57,7 @@ def test_symmetric_product_equals_the_matrix_times_the_vector():
 @pytest.mark.parametrize("rows", [None, np.arange(0, 700, 3)])
 def test_stored_cells_multiply_and_invert_as_the_matrix(monkeypatch, rows):
     monkeypatch.setattr(gram, "DIRECT_ROWS", 200)  # Only the largest cell iterates.
+    monkeypatch.setattr(panels, "DIRECT_ROWS", 200)
     kernel, low_rank = Local(Laplacian(), SPLITS), X[:, :2]
     Z = kernel.embed(X)
     operator = panels.CellGram([(2.0, kernel, Z)], low_rank, np.ones(2), Z[:, -1])

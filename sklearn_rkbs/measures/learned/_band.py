@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector, to_host, with_precision
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs.measures._kernel import AffineKernel, Kernel
 from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
 from sklearn_rkbs.measures.learned._curves import Line
@@ -114,15 +114,15 @@ class Band:
         warped = np.hstack([self.curve.values(rows), self.levels.codes[rows]])
         return kernel, kernel.embed(warped)
 
-    def forward(self, rows: Indices, single: bool) -> tuple[Vector, Backward]:
+    def forward(self, rows: Indices) -> tuple[Vector, Backward]:
         """Return the kernel matrix of the rows, and what takes the sum's gradient."""
         kernel, embedded = self.embedded(rows)
-        gram, to_rows = kernel.differentiated_gram(with_precision(embedded, single))
+        gram, to_rows = kernel.differentiated_gram(embedded)
         radii = slice(embedded.shape[1] - self.levels.codes.shape[1], None)
 
         def backward(outer: Vector) -> tuple[Vector, Vector]:
             self.log_weight.gradient += self.weight() * np.vdot(outer, gram)
-            gradient = self.weight() * to_host(to_rows(outer))
+            gradient = self.weight() * to_rows(outer)
             by_number, by_value = self._through_numbers(gradient[:, : self.width], rows)
             by_radius = gradient[:, radii] * embedded[:, radii]
             by_level = self.levels.totals(by_radius, rows)

@@ -49,7 +49,7 @@ def neighbourhoods(
     """
     centers = rng.choice(size, batch // _NEIGHBOURHOOD, replace=False)
     taken = np.zeros(size, bool)
-    for row in similarities(centers).astype(np.float64):
+    for row in similarities(centers):
         # Ties, which rounding would settle, go by chance.
         row *= 1 + 1e-6 * rng.random(size)
         row[taken] = -1

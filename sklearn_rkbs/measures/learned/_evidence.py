@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import blas, lapack
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.threads import one_blas_thread
@@ -29,10 +29,9 @@ def precision(gram: Vector, ridge: Vector) -> Vector:
     intercept takes up.
     """
     lower = Cholesky(gram, ridge).lower
-    invert, multiply = get_lapack_funcs("potri", [gram]), get_blas_funcs("symv", [gram])
     with one_blas_thread():
-        inverse, _ = invert(lower, lower=1, overwrite_c=1)
-        totals = multiply(1.0, inverse, np.ones(len(gram), gram.dtype), lower=1)
+        inverse, _ = lapack.dpotri(lower, lower=1, overwrite_c=1)
+        totals = blas.dsymv(1.0, inverse, np.ones(len(gram)), lower=1)
     _deflate_and_mirror(inverse.T, totals, totals / totals.sum())
     return inverse.T
 

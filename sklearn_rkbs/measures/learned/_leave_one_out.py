@@ -7,7 +7,7 @@ with equal targets are moved together. Errors on rows left out gain nothing from
 import numpy as np
 from scipy.special import softmax
 
-from sklearn_rkbs._backend.arrays import Vector, like, to_host
+from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.threads import for_blocks, spans
 from sklearn_rkbs._outliers import repair, robust_deviations
 from sklearn_rkbs.measures.learned._targets import Targets
@@ -37,16 +37,12 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
     """
     y, diagonal = targets.values, inverse.diagonal()[:, None]
     shares = targets.weights / targets.weights.sum()
-
-    def errors_of(y: Vector) -> Vector:
-        return to_host(inverse @ like(y, inverse)) / diagonal
-
     if targets.classes:
-        errors = errors_of(y)
+        errors = inverse @ y / diagonal
         slopes = _class_slopes(errors, y, shares)
     else:
         repaired, predicted = repair(
-            y, lambda y: y - errors_of(y), shares, targets.majority, _OUTLIER
+            y, lambda y: y - inverse @ y / diagonal, shares, targets.majority, _OUTLIER
         )
         errors = repaired - predicted
         deviations = robust_deviations(errors, shares, targets.majority)
@@ -60,7 +56,7 @@ def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:
     Leave-one-out errors are ``A @ y / diag(A)``, and dA = -A dK A.
     """
     diagonal = inverse.diagonal()[:, None]
-    slopes, errors = like(slopes, inverse) / diagonal, like(errors, inverse)
+    slopes = slopes / diagonal
     left, right = inverse @ slopes, errors * diagonal
     scales, gradient = np.vecdot(slopes, errors), np.empty_like(inverse)
     first, second = np.hstack([left, right]) / 2, np.hstack([right, left])

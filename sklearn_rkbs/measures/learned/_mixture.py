@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Indices, Vector, with_precision
+from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.threads import map_blocks
 from sklearn_rkbs._backend.verbosity import announce
 from sklearn_rkbs.measures.discrete import Bands
@@ -39,11 +39,10 @@ _SHORT_REACH, _SHORT_WEIGHT = 0.25, 0.5
 # Neighbours mean little until this share of the steps has found the relevant inputs.
 # They are sought under the measure of at most this many steps ago.
 _RANDOM_STEPS, _STALE_STEPS = 0.3, 10
-# From so many rows a step is quicker in float32. With this share of ridge, that leaves
-# the gradient more digits than the choice of the batch does.
-_SINGLE_ROWS, _SINGLE_RIDGE = 200, 1e-3
 # So many steps take up to a second.
 _ANNOUNCED_STEPS = 25
+# Just under the largest block that moves glibc's thresholds; see mallopt(3).
+_HEAP_BYTES = 31 * 2**20
 
 
 class Mixture:
@@ -93,6 +92,9 @@ class Mixture:
 
     def learn(self, rng: np.random.Generator) -> None:
         """Descend the leave-one-out loss of small batches of the rows."""
+        # glibc would return each step's matrices to the system, and fetch them anew at
+        # a third of the step's cost. Once it has freed a large block, it keeps them.
+        np.empty(_HEAP_BYTES, np.uint8)
         size = len(self.targets.values)
         batch, steps = schedule(size, len(self.relevance.value))
         batches, similarities = random_batches(size, batch, rng), None
@@ -113,18 +115,15 @@ class Mixture:
     def similarities(self) -> Callable[[Indices], Vector]:
         """Return what gives the first band's kernel between some rows and all."""
         kernel, A = self.bands[0].embedded(slice(None))
-        A = with_precision(A, True)
         return lambda rows: kernel.block(A[rows], A)
 
     def add_gradients(self, rows: Indices) -> None:
         """Add to each parameter the gradient that these rows estimate for all rows."""
+        # In float32 this would be quicker, but a change of units would then show.
         targets = self.targets.take(rows)
         weights = [band.weight() for band in self.bands]
         ridge = np.exp(self.log_noise.value) / targets.weights
-        single = len(rows) >= _SINGLE_ROWS and ridge.min() > _SINGLE_RIDGE * sum(
-            weights
-        )
-        passes = map_blocks(lambda band: band.forward(rows, single), self.bands)
+        passes = map_blocks(lambda band: band.forward(rows), self.bands)
         grams, backwards = zip(*passes, strict=True)
         total = weights[0] * grams[0]
         for weight, gram in zip(weights[1:], grams[1:], strict=True):
