@@ -23,7 +23,7 @@ from sklearn_rkbs.measures import Bands, Matern, Periodic, kernels
 from sklearn_rkbs.measures.categorical import Categorical
 from sklearn_rkbs.measures.learned import Clip
 from sklearn_rkbs.measures.local import Local
-from sklearn_rkbs.measures.periodic import Lines
+from sklearn_rkbs.measures.periodic import Lines, MonthTotals
 
 rng = np.random.default_rng(0)
 X, NEW = rng.uniform(0, 3, (40, 3)), rng.uniform(0, 4, (23, 3))
@@ -172,6 +172,15 @@ def test_a_default_model_of_a_cycle():
     dates = (np.datetime64("2021-01-01") + np.arange(200))[:, None]
     model = BanachKernelRidge().fit(dates[:150], values)
     assert any(isinstance(kernel, Lines) for kernel in model.measure_.kernels)
+    assert_agrees(session_of(model, dates), model, dates)
+
+
+def test_a_default_model_of_monthly_totals():
+    months = np.datetime64("2001-01") + np.arange(101)
+    dates = months.astype("M8[D]")[:, None]
+    values = np.busday_count(dates[:-1, 0], dates[1:, 0]) + np.arange(100) % 12
+    model = BanachKernelRidge().fit(dates[:80], values[:80] + 0.1 * np.tile(y, 2))
+    assert any(isinstance(kernel, MonthTotals) for kernel in model.measure_.kernels)
     assert_agrees(session_of(model, dates), model, dates)
 
 

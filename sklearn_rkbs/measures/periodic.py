@@ -197,15 +197,14 @@ class MonthTotals(Lines):
 
     def _waves(self, times: Array) -> Array:
         xp, (_, first, length) = namespace(times), _months(times + self.origin)
-        rates = like(2 * np.pi * self.frequencies, times)
-        days = (
-            cosines_and_sines((first + day) * rates)
-            * xp.astype(day < length, times.dtype)
-            for day in range(31)
-        )
-        level = np.append(self.frequencies == 0, np.zeros(len(self.frequencies)))
-        usual = xp.where(length < 30, xp.full_like(length, _FEBRUARY), length)
-        return sum(days) - usual * like(level, times)
+        halves, level = np.pi * self.frequencies, self.frequencies == 0
+        leap = xp.where(length < 30, length - _FEBRUARY, xp.zeros_like(length))
+        # Dirichlet's kernel, times the wave at the middle of the month.
+        sizes = xp.sin(length * like(halves, times))
+        sizes = sizes / like(np.where(level, 1.0, np.sin(halves)), times)
+        sizes = sizes + leap * like(1.0 * level, times)
+        waves = cosines_and_sines((2 * first + length - 1) * like(halves, times))
+        return waves * xp.concat([sizes, sizes], axis=1)
 
     def _pace(self, times: Vector) -> float:
         return 0.0
