@@ -53,7 +53,11 @@ def plot(results, path):
 
     groups = results.groupby("axis", sort=False)
     figure, grid = plt.subplots(
-        2, len(groups), figsize=(3 * len(groups), 5), squeeze=False, layout="constrained"
+        2,
+        len(groups),
+        figsize=(3 * len(groups), 5),
+        squeeze=False,
+        layout="constrained",
     )
     for axes, (axis, part) in zip(grid.T, groups, strict=True):
         for ax, unit in zip(axes, ["seconds", "MiB"], strict=True):

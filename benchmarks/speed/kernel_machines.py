@@ -35,7 +35,6 @@ SET_ASIDE = [
     ("mlc_churn", None, (1, 30)),
     ("credit_data", None, (1, 30)),
     ("satimage", None, (1, 30)),
-    ("penbased", None, (1, 30)),
 ]
 
 
@@ -52,6 +51,17 @@ def support_vector_machines():
 
 def set_aside():
     _against_libsvm(SET_ASIDE)
+
+
+def many_classes():
+    comparison = Comparison("SVC fit, many classes", 3)
+    for name in ("optdigits", "penbased", "satimage", "letter"):
+        X, y = standardised(name, 12_000)
+        machines(name, 1)[0].fit(X[:1000], y[:1000])
+        for C in (1, 30):
+            times = [timed(partial(m.fit, X, y))[0] for m in machines(name, C)]
+            comparison.add(f"{name} {X.shape} C={C}", *times)
+    comparison.close()
 
 
 def _against_libsvm(cases):

@@ -154,11 +154,10 @@ def standard_deviations(rows: TrainingRows) -> Vector:
     X = host_rows(rows.X, kept)
     weights = shares[:, None] * ~np.isnan(X)
     weights /= np.maximum(weights.sum(axis=0), TINY)
-    X = np.nan_to_num(
-        X - np.fmin.reduce(X)
-    )  # A constant column comes out as exactly 0.
-    X -= (weights * X).sum(axis=0)
-    return np.sqrt((weights * X * X).sum(axis=0))
+    X = X - np.fmin.reduce(X)  # A constant column comes out as exactly 0.
+    X[np.isnan(X)] = 0
+    X -= np.einsum("ij,ij->j", weights, X)
+    return np.sqrt(np.einsum("ij,ij,ij->j", weights, X, X))
 
 
 def _shared(result: Result) -> tuple[Model, Vector]:

@@ -106,7 +106,7 @@ def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
 
 
 def _least_size(n: int) -> int:
-    return n if n <= WHOLE_ROWS else min(max(int(3 * n**0.5), 192), 1024)
+    return n if n <= WHOLE_ROWS else min(max(int(3 * n**0.5), 280), 1024)
 
 
 def _newton_work(n: int, free: int, support: int) -> float:
