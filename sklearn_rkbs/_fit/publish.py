@@ -152,12 +152,12 @@ def standard_deviations(rows: TrainingRows) -> Vector:
     count = int(np.clip(_SAMPLED_ENTRIES // rows.X.shape[1], *_SAMPLED_ROWS))
     kept, shares = _systematic_sample(rows.weights, count)
     X = host_rows(rows.X, kept)
-    weights = shares[:, None] * ~np.isnan(X)
-    weights /= np.maximum(weights.sum(axis=0), TINY)
     X = X - np.fmin.reduce(X)  # A constant column comes out as exactly 0.
-    X[np.isnan(X)] = 0
-    X -= np.einsum("ij,ij->j", weights, X)
-    return np.sqrt(np.einsum("ij,ij,ij->j", weights, X, X))
+    X[gaps := np.isnan(X)] = 0
+    totals = np.maximum(shares @ ~gaps, TINY)
+    X -= shares @ X / totals
+    X[gaps] = 0
+    return np.sqrt(shares @ np.square(X, out=X) / totals)
 
 
 def _shared(result: Result) -> tuple[Model, Vector]:

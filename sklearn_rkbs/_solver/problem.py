@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import ROUNDOFF, Indices, Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, ULPS, Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Design, balanced, least_squares
@@ -226,7 +226,15 @@ class Problem:
 
     def allowed_gap(self, tol: float, objective: float) -> float:
         """Return the gap that counts as converged at this objective."""
-        return max(tol * min(abs(objective), self._ceiling), ROUNDOFF * self.scale)
+        return max(tol * min(abs(objective), self._ceiling), self._least_gap)
+
+    @cached_property
+    def _least_gap(self) -> float:
+        """What rounding hides. Unpenalised terms may leave nothing else of the loss."""
+        if self.has_plain_intercept:
+            return ROUNDOFF * self.scale
+        nudged = self.loss.value(self.design @ self.first_offsets * (1 + ULPS))
+        return max(ROUNDOFF * self.scale, abs(nudged - self.scale))
 
     def stiffness(self, factor: float) -> Vector | float:
         """Return the loss's curvature over the penalty's, for each raw input.

@@ -58,9 +58,11 @@ def influential_rows(model: Any, X: ArrayLike, n_rows: int | None = 5) -> Bunch:
     --------
     >>> from sklearn_rkbs import BanachKernelRidge
     >>> from sklearn_rkbs.inspection import influential_rows
-    >>> model = BanachKernelRidge(0.1, gamma=1.0).fit([[0], [3], [6], [9]], [0, 4, 0,
-    1]) >>> result = influential_rows(model, [[3.2]], n_rows=1) >>> result.rows,
-    result.terms.round(1) (array([[1]]), array([[2.4]]))
+    >>> X, y = [[0], [3], [6], [9]], [0, 4, 0, 1]
+    >>> model = BanachKernelRidge(0.1, gamma=1.0).fit(X, y)
+    >>> result = influential_rows(model, [[3.2]], n_rows=1)
+    >>> result.rows, result.terms.round(1)
+    (array([[1]]), array([[2.4]]))
     """
     if not isinstance(model, KernelMachine):
         raise TypeError(

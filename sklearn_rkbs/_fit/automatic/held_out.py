@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Vector
 from sklearn_rkbs._solver import (
     Iterate,
     Options,
@@ -63,7 +63,12 @@ def first_strength(problem: Problem) -> float:
     """Return one at which f removes a little of the loss; 0 if it can remove none."""
     if not problem.scale > 0:
         return 0.0
-    return fit_offsets(problem).element.dual_norm ** 2 / problem.scale
+    point, space = fit_offsets(problem), problem.space
+    # If the offsets can do all that f can, the slope is what rounding leaves of a sum.
+    sizes = np.abs(point.a)
+    rounding = ROUNDOFF * space.element(sizes, space.lift(sizes)).dual_norm
+    slope = point.element.dual_norm
+    return slope**2 / problem.scale if slope > rounding else 0.0
 
 
 def validate(
