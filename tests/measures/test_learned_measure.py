@@ -255,6 +255,13 @@ def test_gross_outliers_leave_the_bands_useful(rng):
     assert best < 1.5 * rmse(predict(X, y, X_new), truth)
 
 
+def test_the_ridge_counts_gross_outliers_as_noise():
+    X, y = make_friedman1(1000, n_features=5, noise=0.3, random_state=0)
+    y[:500:20] += np.resize([50, -50], 25)
+    model = BanachKernelRidge().fit(X[:500], y[:500])
+    assert model.score(X[500:], y[500:]) > 0.87  # A ridge for the others scores 0.79.
+
+
 def test_wide_sparse_input_stays_sparse(rng):
     X = sparse.random_array((600, 50_000), density=1e-3, format="lil", rng=rng)
     labels = np.arange(600) % 2

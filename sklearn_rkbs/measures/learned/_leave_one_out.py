@@ -10,12 +10,15 @@ from scipy.special import softmax
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._backend.threads import for_blocks, spans
 from sklearn_rkbs._outliers import repair, robust_deviations
+from sklearn_rkbs.measures.learned._evidence import precision
 from sklearn_rkbs.measures.learned._targets import Targets
 
 # The share of the squared loss in the loss for classes; the rest is the log loss.
 _SQUARED_SHARE = 0.55
 # An error beyond this many standard deviations marks an outlier.
 _OUTLIER = 10.0
+# So many rows, about a batch's, show how much of the error is the outliers'.
+_SCREENED_ROWS = 400
 # The Huber loss turns linear at this many, and takes smaller ones than the last as 0.
 _HUBER_WIDTH, _LEAST_DEVIATION = 1.9, 1e-6
 # Keeps classes that are already well apart, to this share of their variance, from being
@@ -48,6 +51,25 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
         deviations = robust_deviations(errors, shares, targets.majority)
         slopes = _huber_slopes(errors, deviations + _LEAST_DEVIATION, shares)
     return error_gradient(inverse, errors, slopes * (len(y) * shares[:, None]))
+
+
+def outlier_factor(gram: Vector, targets: Targets, noise: float) -> float:
+    """Return the factor by which gross outliers raise the squared errors; 1 if none."""
+    if targets.classes:
+        return 1.0
+    rows = np.arange(0, len(gram), -(-len(gram) // _SCREENED_ROWS))
+    targets = targets.take(rows)
+    inverse = precision(gram[np.ix_(rows, rows)], noise / targets.weights)
+    y, shares = targets.values, targets.weights / targets.weights.sum()
+    repaired, predicted = repair(
+        y,
+        lambda y: y - inverse @ y / inverse.diagonal()[:, None],
+        shares,
+        targets.majority,
+        _OUTLIER,
+    )
+    whole, kept = (np.sum(shares @ (each - predicted) ** 2) for each in (y, repaired))
+    return max(float(whole / (kept + _LEAST_DEVIATION**2)), 1.0)
 
 
 def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:

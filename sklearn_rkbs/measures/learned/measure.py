@@ -21,6 +21,7 @@ from sklearn_rkbs.measures.learned._cycles.measure import (
     searched_rows,
 )
 from sklearn_rkbs.measures.learned._evidence import fit_evidence
+from sklearn_rkbs.measures.learned._leave_one_out import outlier_factor
 from sklearn_rkbs.measures.learned._levels import gap_columns
 from sklearn_rkbs.measures.learned._mixture import Mixture
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows, varying
@@ -183,6 +184,8 @@ def _narrow(
     targets = targets.take(rows)
     terms = zip(bands.masses(), bands.embed(X[rows]), strict=True)
     gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
+    # The descent left gross outliers out, but the ridge must smooth over them.
+    noise *= outlier_factor(gram, targets, noise)
     _, noise = fit_evidence(
         [gram], targets.values, targets.weights, noise=noise, steps=2
     )
