@@ -16,6 +16,7 @@ from sklearn_rkbs._columns.tables import Column, columns_of, is_numeric, is_opaq
 _NO_Y = "no_validation"
 # Beside the prediction of more rows than this, scikit-learn's checks cost little.
 _FEW_ROWS = 64
+_GAPS_IN_Y = "Input y contains NaN or other gaps. Drop those rows."
 _ADVICE = (
     'kernel="auto", without a gamma, takes categories and gaps in BanachKernelRidge, '
     "BanachRegressor and BanachSVC. Otherwise encode or impute them first."
@@ -110,6 +111,8 @@ class Schema:
         except ValueError as error:
             if str(error).startswith("Input X contains") and not is_opaque(X):
                 self._refuse_cells(columns or columns_of(X, self.names))
+            if str(error).startswith("Input y contains NaN"):
+                raise ValueError(_GAPS_IN_Y) from None
             raise
 
     def _refuse_cells(self, columns: list[Column]) -> None:
@@ -175,7 +178,7 @@ def read_training(
     """
     if not (y is None or isinstance(y, str) or is_numeric(y)):
         if any(column.gaps.any() for column in columns_of(y)):
-            raise ValueError("Input y contains NaN or other gaps. Drop those rows.")
+            raise ValueError(_GAPS_IN_Y)
         if not is_classifier(estimator):
             refuse_times(y, "y")
     declared = (
@@ -222,6 +225,8 @@ def refuse_times(values: Any, name: str) -> None:
 
 def _table(X: Any, names: Vector | None, needed: bool) -> list[Column]:
     """Return the columns of X; none if scikit-learn is to read it, or to refuse it."""
+    if getattr(X, "columns", None) is not None and not len(X.columns):
+        raise ValueError("X has no columns. To use its index, pass X.reset_index().")
     if not needed and is_numeric(X):
         return []
     if is_opaque(X):
@@ -230,6 +235,12 @@ def _table(X: Any, names: Vector | None, needed: bool) -> list[Column]:
             f"{type(X).__name__}."
         )
     shape = X.shape if hasattr(X, "shape") else np.shape(np.asarray(X, dtype=object))
+    if len(shape) < 2:
+        raise ValueError(
+            f"X must be a 2D array or a data frame, got {type(X).__name__} of shape "
+            f"{shape}. Reshape your data: take one row of a frame as X.iloc[[0]], and "
+            "turn a dict or one column into a DataFrame."
+        )
     return columns_of(X, names) if len(shape) == 2 and all(shape) else []
 
 

@@ -172,7 +172,11 @@ def _strengths(plan: Plan) -> list[Strength]:
     for alpha in alphas:
         check_number(alpha, "alpha", at_least=0, words=["auto"])
     if len(alphas) not in (1, count):
-        raise ValueError(f"alpha has {len(alphas)} entries for {count} problems.")
+        raise ValueError(
+            f"alpha has {len(alphas)} entries for {count} problems. Give one, or one "
+            "for each target or pair of classes. To search over them, pass them as the "
+            "alphas of a CV estimator."
+        )
     if 0 in alphas:
         check_zero_alpha(settings.loss, settings.regularizer)
         if (conflicts := plan.deviations.any(axis=1)).any():

@@ -105,8 +105,18 @@ def read(
     if classifies:
         check_classification_targets(y)
     elif y.dtype != np.float64:
-        y = to_host(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"))
+        y = _quantities(y)
     return merge(Table(X, y, weights, schema), settings)
+
+
+def _quantities(y: Any) -> Vector:
+    try:
+        return to_host(check_array(y, dtype=float, ensure_2d=False, input_name="y"))
+    except ValueError as error:
+        raise ValueError(
+            f"y must hold numbers for regression ({error}). Convert it, or for class "
+            "labels use BanachSVC."
+        ) from None
 
 
 def merge(table: Table, settings: Settings) -> Data:

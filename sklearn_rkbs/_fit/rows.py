@@ -30,6 +30,10 @@ def check_weights(sample_weight: Any, n_samples: int) -> Vector:
     """Return checked sample weights as a vector."""
     if sample_weight is None:
         return np.ones(n_samples)
+    if isinstance(sample_weight, str):
+        raise ValueError(
+            f"sample_weight must be the weights themselves, got {sample_weight!r}."
+        )
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_samples, sample_weight)
     sample_weight = gathered(sample_weight, "sample_weight")

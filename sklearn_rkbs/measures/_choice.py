@@ -149,6 +149,9 @@ class MeasureChoice:
                 f"kernel={self.name!r} is not positive semidefinite, so it has no "
                 f"norm to penalise. Use kernel={_INDEFINITE[self.name]!r}."
             )
+        if isinstance(self.kernel, type):
+            name = self.kernel.__name__
+            raise ValueError(f"kernel is the class {name}. Pass an instance: {name}().")
         is_measure = isinstance(self.kernel, DiscreteMeasure | FourierMeasure)
         if not (self.name in _NAMED or is_measure or callable(self.kernel)):
             raise ValueError(

@@ -22,7 +22,7 @@ from sklearn_rkbs import (
     BanachSVC,
     BanachSVCCV,
 )
-from sklearn_rkbs.measures import LearnedMeasure
+from sklearn_rkbs.measures import LearnedMeasure, Matern
 from sklearn_rkbs.storage import stored_types
 
 EFFECTS = {"Oslo": -2.0, "Lima": 0.0, "Pune": 2.0, None: 4.0}
@@ -208,6 +208,24 @@ def test_a_target_that_a_level_settles(n_levels, columns):
 def test_a_changed_column_is_named(model, change, message):
     with pytest.raises(ValueError, match=message):
         model.predict(NEW.assign(**change))
+
+
+@pytest.mark.parametrize(
+    ("params", "arguments", "message"),
+    [
+        ({}, (X, X.city.fillna("Lima")), "y must hold numbers.*BanachSVC"),
+        ({}, (X, X.income), "Drop those rows"),
+        ({}, (X.iloc[0], y), r"X must be a 2D array.*iloc\[\[0\]\]"),
+        ({}, (X.to_dict("list"), y), "X must be a 2D array.*dict"),
+        ({}, (X[[]], y), "X has no columns.*reset_index"),
+        ({}, (X, y, "age"), "sample_weight must be the weights"),
+        ({"kernel": Matern}, (X, y), r"kernel is the class.*Matern\(\)"),
+        ({"alpha": [1, 2]}, (X[:20], y[:20]), "alpha has 2 entries.*CV estimator"),
+    ],
+)
+def test_a_first_mistake_says_what_to_do(params, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        BanachKernelRidge(**params).fit(*arguments)
 
 
 def test_infinity_and_gaps_in_y_are_refused():
