@@ -4,7 +4,8 @@
 
 ``school.npz`` holds ``X``, ``y``, ``task`` and the mask ``test``; ``davis.npz`` holds
 ``affinity``, ``drug_similarity``, ``target_similarity`` and the mask ``test``.
-doc/matrices.rst says where both come from.
+doc/matrices.rst says where both come from. School's constant column is dropped, the
+others are standardised, and its test rows are ``default_rng(0).random(n) < 0.25``.
 """
 
 import argparse

@@ -1,4 +1,22 @@
-"""Nondecreasing functions phi of the norm."""
+"""Nondecreasing functions phi of the norm.
+
+Any phi but the square is a search along the path of the square's solutions. The gap is
+from the global minimum, with these provisos.
+
+- A phi that is not convex can have its minimum at an end of the path, where f is 0 or
+  interpolates the noise. With ``alpha="auto"`` it gives a model near that of the convex
+  ones, if need be by leaving larger norms out of the search and of its certificate.
+- Such a phi, or a callable, may never outgrow the loss. The search ends at 1e-8 of its
+  first strength, or at 1e-4 of it if a solve there falls short. The gap then covers
+  only the norms up to the largest that was reached.
+- A callable is known only by its values. The bound relies on phi never decreasing,
+  which is checked only where it is evaluated. If a tight ``tol`` leaves more than 1,000
+  intervals of norms open, only the 20 best are refined.
+
+Rounding may stop the search short of ``tol``, with a warning: near a relative gap of
+1e-10 at p = 1 with a kinked loss; in an ``Ivanov`` ball far wider than the fit needs;
+and if a phi that is not convex has a penalty under 1e-8 of the loss.
+"""
 
 import math
 from abc import ABC, abstractmethod

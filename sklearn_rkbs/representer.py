@@ -8,7 +8,8 @@ subspace S(x) to every point x. If the map S is *regular* and the penalty is
 
 has a minimiser, if it has any, in S(w_1) + ... + S(w_m). This module has the paper's
 maps, randomised checks of both conditions, and the reduction to that subspace.
-Points are arrays of any one shape, under the entrywise inner product.
+Points are arrays of any one shape with at most 5,000 entries, under the entrywise inner
+product. A sum or a composition of regular maps need not be regular.
 """
 
 from collections.abc import Callable

@@ -46,6 +46,11 @@ class NamedLoss(Loss):
 
     The class answers what is asked before there are targets, and an instance is the
     loss of some targets.
+
+    A subclass is convex and nonnegative, and gives its ``name`` and ``curvature``. If
+    its conjugate is a quadratic on a box it also inherits ``BoxLoss``, which gets the
+    fast working sets. Otherwise it writes ``value``, ``conjugate``, ``project`` and
+    ``response``.
     """
 
     name: ClassVar[str]

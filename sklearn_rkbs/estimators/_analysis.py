@@ -66,7 +66,9 @@ class AnalysisMixin:
     def coef_(self: Any) -> Array:
         """The weight of each input, with ``kernel="linear"``.
 
-        It is read-only, and sparse if ``dual_coef_`` is.
+        It is read-only, and sparse after a sparse fit of ``BanachSVC`` or
+        ``BanachRegressor``, as ``dual_coef_`` is. On raw columns such as timestamps it
+        is the fitted model, and ``dual_coef_`` gives it only up to rounding.
         """
         check_is_fitted(self)
         function = self.function_

@@ -15,7 +15,8 @@ alpha : float, array-like or "auto", default="auto"
     "C": """\
 C : float, default=None
     libsvm's spelling of the strength: ``alpha = 1 / (2 C)``. Give only one.
-    ``np.inf`` is the hard margin, or for regression the hard tube.""",
+    ``np.inf`` is the hard margin, or for regression the hard tube. ``objective_`` is
+    then the squared norm.""",
     "libsvm": """\
 cache_size : float, default=200
     Has no effect. In libsvm it changes only the speed.
@@ -37,9 +38,10 @@ kernel : str, measure or callable, default="auto"
     :class:`~sklearn_rkbs.measures.Bands` give the components themselves.
 gamma : float, "scale", "auto" or None, default={gamma}
     As in scikit-learn, for ``"rbf"``, ``"laplacian"`` and ``"poly"``. For
-    ``"sinc"`` the largest frequency, which unless it is a number follows the
-    spacing of the data. For ``"chi2"``, None is 1 and ``"scale"`` is 1 over the
-    mean sum of a row.
+    ``"sinc"`` the largest angular frequency. Unless it is a number, that is the
+    Nyquist frequency of evenly spaced rows, and about three times that of their mean
+    spacing if they fall at random. For ``"chi2"``, None is 1 and ``"scale"`` is 1 over
+    the mean sum of a row.
 degree : float, default=3
     The degree of ``"poly"``.
 coef0 : float, default={coef0}
@@ -74,7 +76,8 @@ random_state : int, RandomState instance or None, default=0
     Seeds the learned measure, the landmarks, and the nodes of a Fourier measure on
     three or more inputs.
 verbose : int, default=0
-    Whether to print the objective and the gap at each step.""",
+    Whether to report the learning of the kernel, and the method, the objective and
+    the gap of each step.""",
     "attributes": """\
 alpha_ : float or ndarray of shape (n_problems,)
     The strength that was used.

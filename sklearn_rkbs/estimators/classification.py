@@ -103,6 +103,29 @@ class BanachSVC(ClassifierMixin, SupportVectorMachine):
     {support}
     {attributes}
 
+    Notes
+    -----
+    ``alpha="auto"`` starts from the ridge penalty that suits least squares on the
+    labels. It takes 1/8 of that for the log loss, 1/2 for the hinge and the exponential
+    loss, and all of it for the squared hinge. A few rows are easily set apart by
+    chance, so that penalty is at least 3 / n and 75 / m^2, up to 1, for n rows of which
+    m are outside the largest class. With two classes, the log loss and a learned
+    kernel, it is first multiplied by twice the geometric mean of the classes' shares,
+    since the log odds of a rare class vary more than its probability does.
+
+    With more than two classes, the log loss and a learned kernel, the log odds of all
+    pairs are multiplied by one slope, that of least leave-one-out log loss. Each
+    probability then has a floor of about 1 / (rows * classes), as so few rows cannot
+    show that a mistake is rarer.
+
+    On up to 4,000 rows, such a fit also divides a weak ridge by up to 8, since classes
+    that are well apart do best nearer to the hard margin.
+
+    ``probability=True`` takes five more solves. Its folds share the kernel and the
+    strength of the whole fit, and its sigmoids count ``sample_weight`` but not
+    ``class_weight``. Whole-number weights count as repeated rows, which may fall into
+    different folds.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris

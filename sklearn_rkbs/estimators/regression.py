@@ -189,11 +189,12 @@ class BanachRegressor(_Regression, SupportVectorMachine):
     loss : str, default="auto"
         L(e): ``"epsilon_insensitive"`` is max(abs(e) - epsilon, 0),
         ``"squared_error"`` e^2, ``"absolute_error"`` abs(e), ``"huber"`` e^2 up to
-        epsilon and linear beyond, ``"quantile"`` max(quantile e, (quantile - 1) e),
-        and ``"power"`` abs(e)^power. ``"auto"`` is ``SVR``'s epsilon-insensitive loss,
-        with one exception. Where most targets are equal, as most claims are zero, that
-        would predict their value; so the squared error takes its place if the kernel
-        is learned and neither ``C`` nor ``epsilon`` is given.
+        epsilon and 2 epsilon abs(e) - epsilon^2 beyond, ``"quantile"``
+        max(quantile e, (quantile - 1) e), and ``"power"`` abs(e)^power. ``"auto"`` is
+        ``SVR``'s epsilon-insensitive loss, with one exception. Where most targets are
+        equal, as most claims are zero, that would predict their value; so the squared
+        error takes its place if the kernel is learned and neither ``C`` nor
+        ``epsilon`` is given.
     epsilon : float or "auto", default="auto"
         The width of ``"epsilon_insensitive"`` and ``"huber"``, in the units of y.
         ``"auto"`` follows the noise in y.
@@ -219,6 +220,26 @@ class BanachRegressor(_Regression, SupportVectorMachine):
         The number of support vectors.
     {support}
     {attributes}
+
+    Notes
+    -----
+    ``alpha="auto"`` starts from the penalty ``ridge`` that suits least squares, and the
+    standard deviation ``noise`` of its errors. It multiplies ``ridge`` by half the
+    loss's mean second derivative under that noise, so that every loss smooths as much:
+
+    =======================  ===========  ==================================
+    loss                     epsilon      alpha / ridge
+    =======================  ===========  ==================================
+    ``squared_error``                     1
+    ``epsilon_insensitive``  0.34 noise   0.38 / noise
+    ``huber``                1.345 noise  0.82
+    ``absolute_error``                    0.40 / noise
+    ``quantile``                          0.20 / noise at the median
+    ``power`` k                           k mean(abs(e)^k) / (2 noise^2)
+    =======================  ===========  ==================================
+
+    These are for ``regularizer="squared"``. Any other convex phi but ``Ivanov`` gets
+    the alpha that gives the same function.
 
     Examples
     --------

@@ -107,6 +107,18 @@ class BanachMetricLearner(
         What :meth:`transform` evaluates.
     {certificate}
 
+    Notes
+    -----
+    From labels, a row's k-th nearest neighbour in its own class should be nearer than
+    its k-th nearest in the others, for k up to ``n_neighbors``. A triplet whose two
+    squared distances sum to more than the median has its weight divided by the square
+    of the ratio, which tames outliers. An input that has several labels counts for the
+    class of which it holds the largest share. A column that is constant up to rounding
+    is ignored.
+
+    The certificate is for the final, convex problem, which ``constraints_`` and
+    ``constraint_weights_`` spell out.
+
     Examples
     --------
     >>> import numpy as np

@@ -102,6 +102,22 @@ class BanachMultiTaskRegressor(CellRegressor, KernelInputs):
         What :meth:`predict` and :meth:`shared_features` evaluate.
     {certificate}
 
+    Notes
+    -----
+    ``alpha="auto"`` divides the strength by 3 again and again, and keeps the point of
+    least loss on held-out rows. It uses five folds, or one fold of a fifth from 2,000
+    observations. Where one input has different targets, its repeats are dealt to the
+    folds one by one. Copies that all agree stay together.
+
+    With any loss but the squared error, outliers set neither the strength, nor
+    ``epsilon``, nor a task's scale. For those choices a target is moved in to 50 median
+    deviations from the median. The final fit sees it as it is.
+
+    To repeat a default fit at its ``alpha_`` and ``task_matrix_``, pass
+    ``scale_tasks=True``. ``task_matrix="auto"`` is the identity beyond 2,000 tasks. For
+    T tasks, ``"shared_mean"`` is the identity but for 1 / sqrt(T) along their mean, and
+    ``np.eye(T) - 1 / T`` leaves that mean free.
+
     Examples
     --------
     >>> import numpy as np

@@ -76,6 +76,13 @@ class BanachPairwiseRegressor(CellRegressor):
         The width that was used; 0 for a loss that has none.
     {certificate}
 
+    Notes
+    -----
+    ``alpha="auto"`` works as in :class:`BanachMultiTaskRegressor`, but holds out single
+    cells. To tune for rows that were never observed, search over ``alpha`` with
+    ``GroupKFold``. The Schatten penalties are solved in the span of the observed rows
+    and columns, and the two-sided one on the whole table.
+
     Examples
     --------
     >>> import numpy as np

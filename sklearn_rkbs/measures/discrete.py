@@ -83,6 +83,50 @@ class Nodes(FeatureMeasure):
     weights : array-like of shape (n_nodes,), default=None
         Nonnegative, and scaled to sum to 1. Equal by default.
 
+    Notes
+    -----
+    A named Fourier kernel becomes nodes at any p but 2. With r the sum over the inputs
+    of the bandwidth times the span of the data, ``n_components="auto"`` rounds this
+    count up to a power of 2:
+
+    - On one input, a midpoint rule has 2 r nodes for ``"sinc"``, 16 r for ``"rbf"``,
+      64 r for ``Matern`` and 128 r for ``"laplacian"``, from 256 to 8,192. A long
+      record may get more, up to 8 for each row.
+    - On more inputs there are 128 r, from 1,024 to 4,096, and at most 2,048 beyond
+      8,192 rows. They lie on a golden-ratio lattice in two dimensions, and on
+      scrambled Sobol points in more. Beyond 16,384 inputs the count falls, down to 256,
+      to bound memory.
+
+    RBF nodes come from a wider Gaussian with importance weights, because a fit needs
+    the rare high frequencies too. On up to three inputs, large products are non-uniform
+    FFTs. They cost about the rows plus the nodes, and are accurate to about 1e-14, or
+    to the rounding of the phases if that is more.
+
+    **At p = 1**, on up to three inputs, the automatic nodes are only a start. The fit
+    adds nodes until it is certified over a whole range of frequencies, and merges
+    neighbours into one node for each spectral line if the gap allows that. ``measure_``
+    holds the first nodes and the new ones in use. Every frequency costs the same at
+    p = 1, so the range along each input must end:
+
+    - for ``"sinc"``, at ``gamma``;
+    - for ``"rbf"``, at the outermost first node, 5 to 9 standard deviations out;
+    - for ``"laplacian"`` and ``Matern``, where 95% of the first nodes lie within it.
+      The scattered nodes beyond stay.
+
+    A fit stays on its first nodes, and so does its certificate, in these cases:
+
+    - X is sparse, a Dask collection, a large mapped file or on a device.
+    - The inputs are collinear, or very nearly.
+    - The kernel is a ``FourierMeasure`` of your own without a ``limits`` method.
+    - The search for peaks would need more than 500,000 points, and more than 16 for
+      each node. On three inputs, that is about 7 cycles of the highest frequency across
+      each.
+    - It is a fit within a fold, of a search or of ``probability=True``.
+
+    **Near p = 1**, below 1.02 on one input and 1.09 on two or three, a rough fit finds
+    the peaks of the spectrum, and the nodes there give way to those of a finer
+    quadrature. The certificate is for the new nodes.
+
     Examples
     --------
     >>> from sklearn_rkbs.measures import Nodes

@@ -35,7 +35,28 @@ _EDGE = 1e-12
 
 
 class FourierMeasure(BaseEstimator, ABC):
-    """A symmetric probability measure on frequencies."""
+    """A symmetric probability measure on frequencies. An instance is a ``kernel``.
+
+    Examples
+    --------
+    A triangular density on one input:
+
+    >>> from sklearn_rkbs import BanachKernelRidge
+    >>> class Triangle(FourierMeasure):
+    ...     def kernel(self, center=None):
+    ...         return lambda X, Y: np.sinc((X - Y.T) / (2 * np.pi)) ** 2
+    ...     def bandwidths(self, n_features):
+    ...         return np.ones(n_features)
+    ...     def _standard_nodes(self, count, n_features, random_state):
+    ...         t = (np.arange(count) + 0.5) / count  # A node stands for t and -t.
+    ...         return t[:, None], 1 - t
+    >>> X = np.linspace(0, 20, 40)[:, None]
+    >>> y = np.sin(X[:, 0] / 2)
+    >>> exact = BanachKernelRidge(0.1, kernel=Triangle()).fit(X, y)
+    >>> nodes = BanachKernelRidge(0.1, kernel=Triangle(), n_components=256).fit(X, y)
+    >>> np.allclose(exact.predict(X), nodes.predict(X), atol=1e-3)
+    True
+    """
 
     #: How many typical frequencies wide the range is that nodes must resolve.
     _support_width = 8.0

@@ -59,6 +59,28 @@ class FourierSpace(FunctionSpace):
     random_state : int, RandomState instance or None, default=0
         Seeds the nodes on three or more inputs, once and for all.
 
+    Notes
+    -----
+    A derivative is bounded when abs(t)^q has a finite mean under the measure, with
+    1/p + 1/q = 1. That holds for ``"sinc"`` always, for ``"rbf"`` when p > 1, for
+    ``Matern`` when 2 nu > q, and for ``"laplacian"`` never. Where it fails,
+    ``"laplacian"`` and nu <= 1 raise an error. The smoother kernels only warn, since
+    their nodes still pose a problem. A callable kernel is differenced numerically, and
+    refused if it is rough.
+
+    Complex targets give each signed frequency its own coefficient. Named measures are
+    symmetric, so their real and complex functions mix. ``Nodes`` are taken as given:
+    over the complex numbers, t does not bring -t with it.
+
+    For a named measure :meth:`kernel` returns the closed form, while :meth:`section`
+    uses the nodes. For ``"sinc"`` on a line they are Gauss-Legendre nodes, and the two
+    agree to rounding.
+
+    With several bands and p other than 2, the norm of a sum of functions is the least
+    over all ways to split it among the bands, and no finite problem gives it. The space
+    matches the sum at up to 992 further points until the least norm settles. The result
+    is a lower bound, and there is a warning if it was still rising by 0.1%.
+
     Examples
     --------
     >>> import numpy as np

@@ -49,6 +49,25 @@ class PaleyWienerSpace(FunctionSpace):
         The nodes of the integral between one sinc and the next. Its error falls as
         ``oversampling ** -(p + 1)``.
 
+    Notes
+    -----
+    At p other than 2 the sections are not sincs, and decay as abs(x)^(-2/p). A series
+    belongs to the space exactly, but there are two errors.
+
+    The norm is a midpoint rule, with a geometric grid out to infinity. At the default
+    ``oversampling`` its error is under 1e-3 for p from 1.05, and about 1e-6 at p = 3.
+
+    A minimiser is the best of the series, and lacks the slow tails of the whole space.
+    At the default ``margin``, G(0, .) is off by at most 0.5% of its peak for p from
+    1.25 to 6 (``python -m benchmarks.functions --discretization``). Doubling it halves
+    that.
+
+    Equations 7 to 11 hold to the solver's precision among functions with the same
+    sincs, which by default covers data within 64 pi / tau of the origin, and otherwise
+    to that error. The time grows as the cube of the number of sincs. Below p = 1.1 and
+    above p = 10 a fit takes many more steps, and may warn that it stopped short of
+    ``tol``.
+
     Examples
     --------
     >>> import numpy as np

@@ -16,7 +16,9 @@ alphas : int, array-like of shape (n_alphas,) or "auto", default="auto"
     The strengths, or how many to choose. A count spreads them up to a factor of
     1,000 to each side of the point that ``alpha="auto"`` picks, which each fold
     finds from its own training rows. Every convex phi has the same such points, so
-    give values to compare those. ``"auto"`` is 13, or as under ``ps``.
+    give values to compare those. ``"auto"`` is 13, or as under ``ps``. Given values
+    get the scores of ``GridSearchCV``, except that at or near p = 1 the folds stay on
+    their first nodes, while the final fit adds more.
 ps : array-like of shape (n_ps,) or "auto", default="auto"
     The exponents of the norm, each finite and at least 1. ``"auto"`` is
     (2, 1.5, 1.2, 1). But ``kernel="auto"`` already tunes its weights and its strength.
