@@ -37,7 +37,7 @@ for ax, (name, mapping) in zip(axes, maps.items(), strict=True):
 _ = figure.supxlabel("Test rows, in the two leading directions of each distance")
 
 # %%
-# The diagonal of Z is the weight of each standardised column in the squared distance.
+# Each bar is the weight of one standardised column in the squared distance.
 
 metric = maps["BanachMetricLearner(p=1)"]
 weights = (metric.components_**2).sum(axis=0)

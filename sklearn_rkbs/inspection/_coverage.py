@@ -132,7 +132,7 @@ class CoverageDisplay:
         ----------
         y_true : array-like of shape (n_samples,) or (n_samples, n_targets)
             The targets. Several are pooled.
-        intervals : array-like of shape (*y_true.shape, n_levels, 2)
+        intervals : array-like of shape ``(*y_true.shape, n_levels, 2)``
             The lower and the upper end at each level. Both count as inside.
         levels : array-like of shape (n_levels,)
             The nominal coverages, strictly between 0 and 1.
