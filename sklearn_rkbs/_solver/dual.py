@@ -57,6 +57,8 @@ _SUBPROBLEM_SHARE = 0.4
 _SUFFICIENT_DESCENT = 0.3
 # A start within this share of its objective is kept as it is.
 _GOOD_START = 0.1
+# Above this condition number, iterations on a float32 matrix stall.
+_SINGLE_CONDITION = 2e8
 # The lengths to try otherwise, down to about 1e-12.
 _BACKTRACKING = 0.6 ** np.arange(1, 55)
 
@@ -355,6 +357,9 @@ def _step(
         problem.space.hilbert and problem.loss.smooth and len(point.a) <= DIRECT_ROWS
     )
     gram = element.curvature(single and not (stiff or direct))
+    if gram.single and not problem.loss.has_bounds:
+        condition = point.factor * problem.curvature * gram.size * gram.mean_diagonal
+        gram = element.curvature(False) if condition > _SINGLE_CONDITION else gram
     sub = Subproblem(problem, gram, point.factor, goal)
     method = methods.for_subproblem(problem, gram, stiff)
     in_features = method in (Method.STIFF, Method.FEATURE_SPACE)
