@@ -243,4 +243,4 @@ sklearn_rkbs.export.to_onnx(model, [[0]])
     run = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True
     )
-    assert 'pip install "sklearn-rkbs[onnx]"' in run.stderr.splitlines()[-1]
+    assert 'pip install ".[onnx]"' in run.stderr.splitlines()[-1]

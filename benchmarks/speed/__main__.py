@@ -26,7 +26,7 @@ SECTIONS = {
         optimisers.lbfgs,
         optimisers.skglm,
         default_fits.many_targets,
-        default_fits.many_classes,
+        default_fits.ten_classes,
         default_fits.default_searches,
         searches.cv_estimators,
         searches.parallel_search,

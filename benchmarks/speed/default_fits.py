@@ -42,7 +42,7 @@ def many_targets():
         print(f"{count} targets, {rows} rows: {many:.1f} s, {many / one:.1f} times one")
 
 
-def many_classes():
+def ten_classes():
     for rows in (16_384, 16_385, 24_576):
         print(
             f"10 classes, {rows} rows: {seconds(BanachSVC(), *classes(rows, 10)):.1f} s"

@@ -54,7 +54,7 @@ def set_aside():
 
 
 def many_classes():
-    comparison = Comparison("SVC fit, many classes", 3)
+    comparison = Comparison("SVC fit, many classes")
     for name in ("optdigits", "penbased", "satimage", "letter"):
         X, y = standardised(name, 12_000)
         machines(name, 1)[0].fit(X[:1000], y[:1000])
@@ -67,9 +67,9 @@ def many_classes():
 def _against_libsvm(cases):
     from sklearnex import svm as intel
 
-    fit = Comparison("SVC and SVR fit", 8)
-    accelerated = Comparison("scikit-learn-intelex fit", 2)
-    predict = Comparison("SVC and SVR predict", 10)
+    fit = Comparison("SVC and SVR fit")
+    accelerated = Comparison("scikit-learn-intelex fit")
+    predict = Comparison("SVC and SVR predict")
     for name in ("phoneme", "ccpp"):
         for model in machines(name, 1, intel):
             model.fit(*standardised(name, 3000))
@@ -91,7 +91,7 @@ def _against_libsvm(cases):
 
 
 def kernel_ridge():
-    comparison = Comparison("KernelRidge fit", 6)
+    comparison = Comparison("KernelRidge fit")
     for name, rows in [
         ("ccpp", None),
         ("compactiv", 6000),
@@ -109,7 +109,7 @@ def kernel_ridge():
 
 
 def warm_starts():
-    comparison = Comparison("a cold fit, after 5% more rows", 3.3)
+    comparison = Comparison("a cold fit, after 5% more rows")
     for name, rows, model in [
         ("compactiv", 3000, BanachKernelRidge()),
         ("phoneme", 3000, BanachSVC()),
@@ -127,7 +127,7 @@ def warm_starts():
 
 
 def nodes_on_many_rows():
-    comparison = Comparison("p = 1.5 against SVC", 1)
+    comparison = Comparison("p = 1.5 against SVC")
     for name in ("magic", "letter"):
         X, y = standardised(name)
         y = y % 2

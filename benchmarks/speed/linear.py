@@ -46,7 +46,7 @@ def texts():
 
 
 def text():
-    comparison = Comparison("liblinear and Ridge on text", 0.1)
+    comparison = Comparison("liblinear and Ridge on text")
     for name, (X, y) in texts().items():
         seen, pairs = 2 * len(y) // 3, [(BanachSVC(), LinearSVC())]
         if name == "retweets":
@@ -72,7 +72,7 @@ def _lasso_cases():
 
 def lasso():
     """The peers run at their default tolerance, and we certify 1e-4."""
-    comparison = Comparison("liblinear's L1 fit", 0.33)
+    comparison = Comparison("liblinear's L1 fit")
     peers = {
         "squared_hinge": partial(LinearSVC, penalty="l1"),
         "log_loss": partial(LogisticRegression, l1_ratio=1, solver="liblinear"),

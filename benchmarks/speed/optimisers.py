@@ -36,7 +36,7 @@ def _cvxpy(X, y, nodes, p, alpha, hinge):
 
 
 def cvxpy():
-    comparison = Comparison("cvxpy with Clarabel", 120)
+    comparison = Comparison("cvxpy with Clarabel")
     for name in ("quakes", "compactiv", "magic"):
         X, y = standardised(name, 1000)
         hinge, nodes = not tables.is_regression(name), gaussian_nodes(512, X)
@@ -76,7 +76,7 @@ def _lbfgs(X, y, nodes, p, alpha):
 
 
 def lbfgs():
-    comparison = Comparison("L-BFGS-B", 5)
+    comparison = Comparison("L-BFGS-B")
     for name in ("compactiv", "winequality_white"):
         X, y = standardised(name, 2000)
         nodes = gaussian_nodes(1024, X)
@@ -102,7 +102,7 @@ def _group_lasso(X, y, nodes, alpha, tol):
 
 
 def skglm():
-    comparison = Comparison("skglm's group lasso", 2)
+    comparison = Comparison("skglm's group lasso")
     # The solver was tuned on the first two tables only.
     for name in ("compactiv", "ccpp", "winequality_white", "puma32h"):
         X, y = standardised(name, 2000)

@@ -12,7 +12,7 @@ from sklearn_rkbs import BanachKernelRidge, BanachKernelRidgeCV, BanachSVC, Bana
 
 def cv_estimators():
     """Score 20 strengths by 3 values of p on the same folds, then refit."""
-    comparison = Comparison("CV estimator against GridSearchCV", 5)
+    comparison = Comparison("CV estimator against GridSearchCV")
     alphas, ps = np.geomspace(1e-3, 1e1, 20), [2, 1.5, 1.2]
     for name, plain, search in [
         ("concrete", BanachKernelRidge, BanachKernelRidgeCV),
@@ -31,7 +31,7 @@ def cv_estimators():
 
 
 def parallel_search():
-    comparison = Comparison("GridSearchCV, two jobs against one thread", 1.6)
+    comparison = Comparison("GridSearchCV, two jobs against one thread")
     grid = {"alpha": np.geomspace(0.03, 3, 4), "gamma": [0.03, 0.1, 0.3]}
     for name, rows, model in [
         ("magic", 10_000, BanachSVC()),

@@ -39,8 +39,8 @@ print(f"import {imported - start:.2f} s, with a first fit {fitted - start:.2f} s
 
 
 def two_hundred_rows():
-    fit = Comparison("fit on 200 rows", 0.5)
-    predict = Comparison("predict one row", 0.5)
+    fit = Comparison("fit on 200 rows")
+    predict = Comparison("predict one row")
     ridges = BanachKernelRidge(1.0, kernel="rbf"), KernelRidge(1.0, kernel="rbf")
     for name, models in [
         ("magic", machines("magic", 1)),
@@ -63,8 +63,8 @@ def two_hundred_rows():
 
 
 def one_default_prediction():
-    arrays = Comparison("one default prediction", 1 / 1.5)
-    frames = Comparison("the same from a frame", 1 / 1.5)
+    arrays = Comparison("one default prediction")
+    frames = Comparison("the same from a frame")
     for name, rows in [("concrete", 500), ("ccpp", 4000), ("compactiv", 4000)]:
         X, y = standardised(name, rows)
         for comparison, table in [

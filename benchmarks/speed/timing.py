@@ -27,8 +27,8 @@ def timed(function, budget=0.5, most=200):
 class Comparison:
     """Prints a line for each case, then the geometric mean of peer time over ours."""
 
-    def __init__(self, title, target):
-        self.title, self.target, self.ratios = title, target, []
+    def __init__(self, title):
+        self.title, self.ratios = title, []
 
     def add(self, case, ours, peer, counted=True):
         if counted:
@@ -43,7 +43,7 @@ class Comparison:
         mean = np.exp(np.mean(np.log(self.ratios)))
         print(
             f"{self.title}: {mean:.2f}x (from {min(self.ratios):.2f} to "
-            f"{max(self.ratios):.2f}), target {self.target}x",
+            f"{max(self.ratios):.2f})",
             flush=True,
         )
 

@@ -14,7 +14,7 @@ __all__ = ["onnx_inputs", "to_onnx"]
 def to_onnx(model: Any, X_sample: Any) -> Any:
     """Return an ONNX model that predicts as the estimator does, for any number of rows.
 
-    It computes in float64. It needs ``pip install "sklearn-rkbs[onnx]"``.
+    It computes in float64. It needs the ``onnx`` extra.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ def to_onnx(model: Any, X_sample: Any) -> Any:
         from sklearn_rkbs.export._graph import build
     except ModuleNotFoundError as error:
         raise ImportError(
-            f'to_onnx needs {error.name}: pip install "sklearn-rkbs[onnx]".'
+            f'to_onnx needs {error.name}. In a clone, run pip install ".[onnx]".'
         ) from error
     return build(model, inputs)
 

@@ -69,6 +69,19 @@ class Landmarks(FeatureMeasure):
     weights, warp : default=None
         As in :class:`Bands`.
 
+    Notes
+    -----
+    The bands remain the components, so p keeps its meaning. A fit takes the pivots of a
+    randomly pivoted Cholesky factorisation on a sample of the rows. The next batch goes
+    to the band whose last batch explained most, so smooth and linear bands get few. A
+    band gets no more once it is spanned or, if it was learned, once the noise would
+    drown a further landmark. So ``n_components_`` can be less than was asked.
+
+    With more than 40 rows a feature, or features too large to keep, a fit of over
+    16,384 rows takes Newton steps in feature space. It computes the features about 15
+    to 30 times, and more often for the hinge. The curvature comes from a sample of the
+    rows; the certificate counts them all.
+
     Examples
     --------
     >>> import numpy as np

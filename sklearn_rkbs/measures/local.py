@@ -38,6 +38,11 @@ class Local(Categorical):
     lies in (low, high] to cell i + 1. An embedded row is that of ``kernel``, and its
     cell.
 
+    A default fit with the squared error or the log loss does without landmarks if 512
+    of them leave out over a tenth of the learned kernel's variance. Above 23,170 rows
+    they must also miss more than the noise, and it then takes cells of at most 8,192
+    rows. Each split is along one input, where it parts the fewest neighbours.
+
     Parameters
     ----------
     kernel : Kernel

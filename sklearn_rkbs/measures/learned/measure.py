@@ -62,6 +62,25 @@ class LearnedMeasure(BaseEstimator):
     n_features_in_ : int
         The number of columns of X.
 
+    Notes
+    -----
+    The descent takes up to 50 batches of 384 rows. Above 3,000 rows it takes up to 150
+    of 512, or 300 above 25,000; once the relevant inputs are known, every other batch
+    is then the nearest neighbours of four rows, which are as dense as the whole table.
+    Gross outliers in y are clipped in its loss. ``noise_`` comes from the marginal
+    likelihood of at most 1,500 rows.
+
+    A curve is linear between quantiles, and starts halfway between the column and its
+    ranks. Inputs count as collinear if most eigenvalues of their covariance are under
+    1% of the mean; they level off only a whole range beyond the data. Above 300 varying
+    columns there is no mixing matrix or whitening. A table of categories alone has no
+    Matern or Gaussian band. A level with 30 rows learns its own radius, and the others
+    share that of their column.
+
+    In wide input, zero counts as "absent", so an offset on a mostly zero column changes
+    its scale. A value counts up to one range beyond its column's range, and no trend
+    goes on.
+
     Examples
     --------
     >>> from sklearn.datasets import make_friedman1
