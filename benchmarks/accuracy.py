@@ -24,7 +24,7 @@ from sklearn.svm import SVC
 from benchmarks import tables
 
 BASELINE = "rbf_grid"
-GROUPS = {"arena": tables.ARENA, "further": tables.FURTHER}
+GROUPS = {"arena": tables.ARENA, "further": tables.FURTHER, "unseen": tables.UNSEEN}
 
 
 def banach(regression, n_features):
@@ -104,7 +104,7 @@ def parse_options(description, option, choices):
         "--tables",
         nargs="+",
         default=["arena"],
-        choices=[*GROUPS, *tables.ARENA, *tables.FURTHER],
+        choices=[*GROUPS, *tables.ARENA, *tables.FURTHER, *tables.UNSEEN],
     )
     parser.add_argument(f"--{option}", nargs="+", default=[*choices], choices=choices)
     options = parser.parse_args()

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Vector
 from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.factors import Cholesky
 
 #: The range of the noise, as a multiple of the kernel's variance over the rows.
 NOISE_RANGE = (1e-6, 1e4)
-#: A smaller share of a number is lost in its rounding.
-ROUNDING = 1e-14
 # The noise starts at this share of that variance, from where few steps reach any other.
 _FIRST_NOISE = 0.1
 # Predictions do not feel a smaller change of a weight or of the noise's logarithm.
@@ -96,7 +94,7 @@ def fit_evidence(
     weights = np.ones(len(grams)) if weights is None else weights
     weights = weights / weights.sum()
     variances = np.array([gram.diagonal().mean() - gram.mean() for gram in grams])
-    varies = variances.max() > ROUNDING * max(gram.diagonal().mean() for gram in grams)
+    varies = variances.max() > ROUNDOFF * max(gram.diagonal().mean() for gram in grams)
     if not varies:
         return weights, unit if noise is None else noise
     level = _FIRST_NOISE * float(weights @ variances) if noise is None else noise / unit

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Array, Indices, Vector
 from sklearn_rkbs._outliers import at_majority
 
 # A subsample keeps at least this many rows of each class that has them.
 _ROWS_OF_RARE_CLASS = 50
 # Keeps the ridge of a very light row finite.
 _LEAST_WEIGHT = 1e-12
-#: Values that differ by less than this share of their size differ only by rounding.
-ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Targets:
 def varying(X: Vector) -> Indices:
     """Return the columns that differ by more than rounding, gaps aside."""
     low, high = np.fmin.reduce(X), np.fmax.reduce(X)
-    return np.flatnonzero(high - low > ROUNDING * np.maximum(high, -low))
+    return np.flatnonzero(high - low > ROUNDOFF * np.maximum(high, -low))
 
 
 def _indicators(y: Vector) -> Array | None:

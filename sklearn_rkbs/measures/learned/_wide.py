@@ -6,12 +6,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense
+from sklearn_rkbs._backend.arrays import ROUNDOFF, Array, Vector, dense
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Linear
 from sklearn_rkbs.measures.learned._curves import target_deviation
-from sklearn_rkbs.measures.learned._evidence import ROUNDING
 from sklearn_rkbs.measures.learned._levels import Levels, repeats_levels
 from sklearn_rkbs.measures.learned.warp import Clip
 
@@ -25,7 +24,7 @@ def wide_bands(X: Array, weights: Vector, categorical: Vector) -> Bands:
     """Return a linear and two Gaussian bands on scaled columns. X stays sparse."""
     # Every row counts here, since a subsample would miss the rare columns.
     means, variances, filled = _moments(X, weights / weights.sum())
-    varies = (variances > (ROUNDING * means) ** 2) & ~categorical
+    varies = (variances > (ROUNDOFF * means) ** 2) & ~categorical
     deviations = target_deviation(1 - filled) * varies
     coded = np.flatnonzero(categorical)
     coded = coded[[repeats_levels(X[:, j]) for j in coded]]
