@@ -104,12 +104,14 @@ def main():
         rows[table.name] = {**ours, **ratios, "CatBoost seconds": theirs["seconds"]}
         print(
             table.name,
-            {k: round(v, 3) for k, v in rows[table.name].items()},
+            {k: round(float(v), 3) for k, v in rows[table.name].items()},
             flush=True,
         )
     results = pd.DataFrame(rows).T
     print("\nOver CatBoost's, as geometric means:")
     print(results[["error", "log loss"]].apply(gmean, nan_policy="omit").round(3))
+    speedups = results["CatBoost seconds"] / results["seconds"]
+    print(f"CatBoost's time over ours: {gmean(speedups):.2f}")
     print(results[["seconds", "CatBoost seconds"]].sum().round())
 
 

@@ -81,3 +81,9 @@ def test_a_fit_holds_one_kernel_matrix_at_a_time(model):
     model.set_params(kernel=Bands([RBF(1.0), RBF(0.3)]), p=1.5)
     targets = y > 14 if isinstance(model, BanachSVC) else y
     assert peak_bytes(model.fit, X, targets) < 1.7 * 8 * len(X) ** 2
+
+
+def test_a_weak_ridge_on_a_wide_kernel_is_not_left_to_float32():
+    X = np.random.default_rng(0).normal(size=(2500, 3))
+    model = BanachKernelRidge(1e-6, gamma=0.01).fit(X, np.sin(X[:, 0]) + X[:, 1] ** 3)
+    assert model.n_iter_ == 1
