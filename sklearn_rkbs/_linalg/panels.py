@@ -57,7 +57,17 @@ class _Triangle(BlockGram):
         return self if rows is None else self.gram.restrict(rows)
 
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
-        return self.gram.block(rows, columns)
+        first = self.panels[0][1]
+        if rows is not None or columns is None or not isinstance(first, np.ndarray):
+            return self.gram.block(rows, columns)
+        # Above the diagonal, a column is read from the row of the same number.
+        out = np.empty((len(columns), self.size), first.dtype)
+        for span, panel in self.panels:
+            before = np.flatnonzero(columns < span.stop)
+            out[before, span] = panel.take(columns[before], axis=1).T
+            own = before[columns[before] >= span.start]
+            out[own, : span.start] = panel[columns[own] - span.start, : span.start]
+        return out.T
 
 
 class _StoredCells(Gram):

@@ -353,9 +353,9 @@ def _step(
     element = point.element
     state = State(point.a, point.factor * element.model_values, point.offsets)
     # One exact factorisation is cheap, and as precise as users know.
-    direct = (
-        problem.space.hilbert and problem.loss.smooth and len(point.a) <= DIRECT_ROWS
-    )
+    # A loss that is not quadratic needs several.
+    most = DIRECT_ROWS if problem.loss.quadratic else DIRECT_ROWS // 2
+    direct = problem.space.hilbert and problem.loss.smooth and len(point.a) <= most
     gram = element.curvature(single and not (stiff or direct))
     if gram.single and not problem.loss.has_bounds:
         condition = point.factor * problem.curvature * gram.size * gram.mean_diagonal

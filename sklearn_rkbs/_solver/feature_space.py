@@ -20,7 +20,7 @@ from sklearn_rkbs._linalg.factors import Cholesky, equilibrated_inverse
 from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Inverse
 from sklearn_rkbs._linalg.intercepts import as_matrix
 from sklearn_rkbs._linalg.running import RunningSum
-from sklearn_rkbs._solver.newton import FULL_STEP_SLOPE, Damping, line_search
+from sklearn_rkbs._solver.newton import Damping, long_search
 from sklearn_rkbs._solver.problem import ROUNDING, Problem, State, Subproblem
 from sklearn_rkbs._solver.row_sampling import SampledRows, Sampler, Screen
 from sklearn_rkbs._solver.solution import Iterate
@@ -212,13 +212,7 @@ class _Descent:
             fall = wanted - self.response(z + t * change)[0]
             return float(move.slope + t * quadratic + fall @ change)
 
-        # Where rows lose their curvature along the way, Newton's step falls short.
-        for reach in (1.0, 2.0, 4.0):
-            if (end := slope(reach)) > 0.2 * move.slope:
-                break
-        if end <= -FULL_STEP_SLOPE * move.slope:
-            return reach
-        return reach * line_search(lambda t: slope(reach * t), move.slope)
+        return long_search(slope, move.slope)
 
     def step(self, may_estimate: bool) -> End | None:
         """Take a step, and return the solution if it is found."""

@@ -107,7 +107,9 @@ class _SmoothedProblem:
         fit, quadratic = float(state.a @ move.values), float(move.a @ move.values)
         initial, length = fit - float(wanted @ change), uphill
         if initial < 0:
-            length = line_search(
+            loss = self.sub.problem.loss
+            search = line_search if loss.has_bounds or loss.quadratic else long_search
+            length = search(
                 lambda t: (
                     fit
                     + t * quadratic
@@ -204,6 +206,16 @@ def line_search(slope: Callable[[float], float], initial: float) -> float:
     return float(brentq(flattened, 0.0, 1.0, xtol=TINY, rtol=1e-10, disp=False))
 
 
+def long_search(slope: Callable[[float], float], initial: float) -> float:
+    """Return a step of up to 4: where rows lose curvature, Newton's falls short."""
+    for reach in (1.0, 2.0, 4.0):
+        if (end := slope(reach)) > 0.2 * initial:
+            break
+    if end <= -FULL_STEP_SLOPE * initial:
+        return reach
+    return reach * line_search(lambda t: slope(reach * t), initial)
+
+
 class Damping:
     """Stands in for the curvature at rows that have none."""
 
@@ -262,7 +274,7 @@ def descend(sub: Subproblem, state: State) -> State:
             break
         candidate = _within_domain(sub, state)
         gap, goal = sub.progress(candidate)
-        idle = 0 if gap < PROGRESS * best_gap else idle + (length == 1)
+        idle = 0 if gap < PROGRESS * best_gap else idle + (length >= 1)
         if gap < best_gap:
             best, best_gap = candidate, gap
         if loss.smooth:

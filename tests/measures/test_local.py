@@ -70,6 +70,13 @@ def test_stored_cells_multiply_and_invert_as_the_matrix(monkeypatch, rows):
     assert_allclose(inverse(v), np.linalg.solve(blocks + np.eye(len(v)), v))
 
 
+def test_columns_of_a_triangle_are_those_of_the_matrix():
+    whole = gram.KernelGram([(2.0, Laplacian(), X)], X[:, :0], np.zeros(0))
+    columns = np.array([699, 0, 300, 116, 117])
+    expected = 2 * Laplacian()(X, X[columns])
+    assert_allclose(panels._Triangle(whole).block(None, columns), expected)
+
+
 def test_ridge_in_cells_is_kernel_ridge_on_the_masked_kernel():
     bands = Bands([Local(Laplacian(), SPLITS)])
     model = BanachKernelRidge(0.1, kernel=bands, fit_intercept=False, tol=1e-10)
