@@ -154,7 +154,7 @@ def magic():
         print(f"{model}: {seconds:.2f} s, training accuracy {model.score(X, y):.4f}")
 
 
-def growth(path="doc/_static/fit_time.png"):
+def growth(path="fit_time.png"):
     """Plot the time of a fit against the rows."""
     import matplotlib.pyplot as plt
     from sklearnex import svm as intel
