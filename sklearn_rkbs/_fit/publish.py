@@ -23,6 +23,7 @@ from sklearn_rkbs._fit.sample import Fit, dual_coefficients
 from sklearn_rkbs._fit.solve import Result
 from sklearn_rkbs._fit.tasks import Classes
 from sklearn_rkbs._fit.warm import memory
+from sklearn_rkbs._linalg.rows import systematic_sample
 from sklearn_rkbs._solver import Certificate
 from sklearn_rkbs.measures._choice import rank_of
 from sklearn_rkbs.measures.discrete import Bands, Inputs
@@ -150,7 +151,7 @@ def standard_deviations(rows: TrainingRows) -> Vector:
     if sparse.issparse(rows.X):
         return np.sqrt(mean_variance_axis(rows.X, 0, rows.weights)[1])
     count = int(np.clip(_SAMPLED_ENTRIES // rows.X.shape[1], *_SAMPLED_ROWS))
-    kept, shares = _systematic_sample(rows.weights, count)
+    kept, shares = systematic_sample(rows.weights, count)
     X = host_rows(rows.X, kept)
     X = X - np.fmin.reduce(X)  # A constant column comes out as exactly 0.
     X[gaps := np.isnan(X)] = 0
@@ -235,17 +236,8 @@ def _profile(plan: Plan, n_problems: int) -> dict[str, Array]:
     """Return the few training rows, and the scales, that importances need."""
     rows = plan.rows
     count = CHUNK_ENTRIES // (rows.X.shape[1] * n_problems)
-    kept, shares = _systematic_sample(rows.weights, int(np.clip(count, *_PROFILE_ROWS)))
+    kept, shares = systematic_sample(rows.weights, int(np.clip(count, *_PROFILE_ROWS)))
     if isinstance(plan.sample.measure, Inputs):  # Its gradient is the same everywhere.
         kept, shares = kept[:1], np.ones(1)
     X = host_rows(rows.X, kept)
     return {"X": X, "shares": shares, "spreads": standard_deviations(rows)}
-
-
-def _systematic_sample(weights: Vector, count: int) -> tuple[Indices, Vector]:
-    """Return at most ``count`` rows that stand for all, and the share of each."""
-    if len(weights) <= count:
-        return np.arange(len(weights)), weights / weights.sum()
-    levels = (np.arange(count) + 0.5) / count * weights.sum()
-    rows, repeats = np.unique(weights.cumsum().searchsorted(levels), return_counts=True)
-    return rows, repeats / count

@@ -26,7 +26,7 @@ from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
-from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix
+from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix, systematic_sample
 
 #: Applies an approximate inverse to a vector.
 Inverse: TypeAlias = Callable[[Vector], Vector]
@@ -166,8 +166,7 @@ class BlockGram(Gram):
     def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
         # A row with more ridge than kernel matters that much less to the system.
         weights = 1 / (ridge + self.mean_diagonal)
-        levels = (np.arange(rank) + 0.5) / rank * weights.sum()
-        rows = np.unique(weights.cumsum().searchsorted(levels))
+        rows = systematic_sample(weights, rank)[0]
         rank = len(rows)
         columns = self.block(None, rows)
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal

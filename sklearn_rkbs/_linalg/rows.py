@@ -290,3 +290,12 @@ class FourierFeatures(RowMatrix):
 
 def _fourier_features(phases: Phases, frequencies: Vector, X: Array) -> Array:
     return cosines_and_sines(phases(frequencies, X))
+
+
+def systematic_sample(weights: Vector, count: int) -> tuple[Indices, Vector]:
+    """Return at most ``count`` rows that stand for all, and the share of each."""
+    if len(weights) <= count:
+        return np.arange(len(weights)), weights / weights.sum()
+    levels = (np.arange(count) + 0.5) / count * weights.sum()
+    rows, repeats = np.unique(weights.cumsum().searchsorted(levels), return_counts=True)
+    return rows, repeats / count

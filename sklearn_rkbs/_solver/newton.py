@@ -17,7 +17,7 @@ from sklearn_rkbs._backend.arrays import TINY, Vector, to_host
 from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._linalg.intercepts import is_separable
 from sklearn_rkbs._linalg.systems import SaddleSystem
-from sklearn_rkbs._losses import Axes
+from sklearn_rkbs._losses import Axes, Loss
 from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, State, Subproblem
 
 # A guard: a subproblem ends well before, by its goal or its patience.
@@ -107,8 +107,7 @@ class _SmoothedProblem:
         fit, quadratic = float(state.a @ move.values), float(move.a @ move.values)
         initial, length = fit - float(wanted @ change), uphill
         if initial < 0:
-            loss = self.sub.problem.loss
-            search = line_search if loss.has_bounds or loss.quadratic else long_search
+            search = long_search if _is_curved(self.sub.problem.loss) else line_search
             length = search(
                 lambda t: (
                     fit
@@ -190,6 +189,11 @@ class _SmoothedProblem:
         return state._replace(offsets=state.offsets + shifts)
 
 
+def _is_curved(loss: Loss) -> bool:
+    """Tell whether the curvature changes along a step, and not just at kinks."""
+    return not (loss.has_bounds or loss.quadratic)
+
+
 def line_search(slope: Callable[[float], float], initial: float) -> float:
     """Return a step in (0, 1] near the root of an increasing slope."""
     if not initial < 0 or slope(1.0) <= -FULL_STEP_SLOPE * initial:
@@ -267,7 +271,7 @@ def descend(sub: Subproblem, state: State) -> State:
         if fresh and not loss.smooth:
             state, fresh = smoothed.predict(state), False
         rtol = min(max(0.1 * (goal / gap) ** 0.5, _RTOL), 0.1) if gap > 0 else _RTOL
-        if not (loss.has_bounds or loss.quadratic) and gap > 0:
+        if _is_curved(loss) and gap > 0:
             rtol = max(rtol, min(_FAR_RTOL, (gap / sub.problem.scale) ** 0.5))
         state, length = smoothed.step(state, rtol if loss.smooth else _RTOL)
         if not np.isfinite(state.values).all():
@@ -298,7 +302,7 @@ def _dense_steps(sub: Subproblem, state: State, goal: float) -> State | None:
     Those would take most of the time, on each of the many pairs of many classes.
     """
     loss, gram = sub.problem.loss, sub.gram.blockwise
-    plain = loss.smooth and loss.diagonal and not (loss.has_bounds or loss.quadratic)
+    plain = loss.smooth and loss.diagonal and _is_curved(loss)
     small = sub.gram.size <= _DENSE_ROWS and not sub.gram.single
     if not (gram and plain and small and sub.problem.has_plain_intercept):
         return None

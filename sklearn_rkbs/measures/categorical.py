@@ -70,8 +70,9 @@ class Categorical(Kernel):
     @property
     def fused(self) -> Fused | None:
         inner = self.kernel.fused
-        plain = type(self) is Categorical and inner and not inner.categories
-        return Fused(inner.profile, len(self.columns)) if inner and plain else None
+        if inner is None or inner.categories:
+            return None
+        return Fused(inner.profile, len(self.columns))
 
     def embed(self, X: Array) -> Array:
         xp, codes = namespace(X), take(X, self.columns, axis=1)
@@ -152,6 +153,8 @@ class AdditiveCategorical(Categorical):
     So each level has an effect of its own, as a one-hot code has under a linear kernel.
     The parameters are those of :class:`Categorical`.
     """
+
+    fused = None
 
     def block(self, A: Array, B: Array) -> Array:
         block = self.kernel.block(self._numbers(A), self._numbers(B))

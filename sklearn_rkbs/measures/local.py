@@ -51,6 +51,8 @@ class Local(Categorical):
         The cell, the input, low and high.
     """
 
+    fused = None
+
     def __init__(self, kernel: Kernel, splits: Any) -> None:
         self.kernel = kernel
         self.splits = splits
