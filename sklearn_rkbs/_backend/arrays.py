@@ -118,6 +118,8 @@ def take(array: Array, indices: Indices | slice | None, axis: int = 0) -> Array:
     if indices is None:
         return array
     if isinstance(array, np.ndarray) and not isinstance(indices, slice):
+        if axis == 0 and not array.flags.c_contiguous:  # NumPy would copy it all.
+            return array[indices]
         return array.take(indices, axis=axis)
     if isinstance(array, Lazy):
         return array.gather(indices, axis)

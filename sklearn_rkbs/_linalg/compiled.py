@@ -3,19 +3,16 @@
 import functools
 import math
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload
 
-from sklearn_rkbs._backend.arrays import TINY, Array
+from sklearn_rkbs._backend.arrays import Array
+from sklearn_rkbs._linalg import lanes
+from sklearn_rkbs._linalg.lanes import at
 
-#: How many rows the distance loops take at a time.
-STRIP = 256
-# Sums move to float64 after this many terms, before float32 has lost digits.
-_SHORT_SUM = 16
 # Below this, the Taylor sum of sin(u) / u has all its digits.
 _SMALL_ANGLE = 0.5
 # A smaller factor counts as 0: subnormal products would slow every later step.
@@ -23,6 +20,10 @@ _NEGLIGIBLE = 1e-18
 
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(7, -1, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
+
+
+#: For the helpers of an inner loop, which take pointers and lanes.
+inlined = numba.njit(forceinline=True, error_model="numpy")
 
 
 def compiled(
@@ -56,92 +57,79 @@ def compiled(
     return call
 
 
-def scalar_decay(distance: float) -> float:
-    """Return exp(-distance). In a compiled loop it vectorises."""
-    return math.exp(-distance)
+@numba.njit
+def new_tile(rows: int, like: Array) -> Array:
+    """Return zeros whose rows are lanes, each on whole lines of the cache."""
+    count = lanes.count(like)
+    room = np.zeros((rows + 1) * count, like.dtype)
+    first = -np.intp(room.ctypes.data) % lanes.BYTES // like.itemsize
+    return room[first : first + rows * count].reshape(rows, count)
 
 
-@overload(scalar_decay, jit_options={"fastmath": {"contract", "nsz"}})
-def _polynomial_decay(distance):  # type: ignore[no-untyped-def]
-    """Write exp(-x) as 2^k times a Taylor sum; libm's call would stay scalar."""
-    real: Any
-    real, integer, degree, cutoff = (
-        # The cutoffs keep products of two results clear of slow subnormal numbers.
-        (np.float32, np.int32, 6, 40.0)
-        if distance.bitwidth == 32
-        else (np.float64, np.int64, 12, 300.0)
-    )
-    taylor = np.array([1 / math.factorial(k) for k in range(degree, -1, -1)], real)
-    shift, bias = np.finfo(real).nmant, np.finfo(real).maxexp - 1
+@numba.njit
+def transpose_into(tile: Array, X: Array, start: int) -> int:
+    """Write rows of X from ``start`` on as the columns of a tile. Return how many."""
+    size = min(tile.shape[1], len(X) - start)
+    for j in range(size):
+        for k in range(len(tile)):
+            tile[k, j] = X[start + j, k]
+    return size
 
-    def decay(distance):  # type: ignore[no-untyped-def]
-        x = -min(max(distance, real(0)), real(cutoff))
-        k = np.rint(x * real(1 / math.log(2)))
-        remainder = x - k * real(math.log(2))
-        total = real(0)
-        for i in range(degree + 1):
-            total = total * remainder + taylor[i]
-        return total * integer((np.int32(k) + bias) << shift).view(real)
 
-    return decay
+@inlined
+def read(source: Any, size: int, spare: Any) -> Any:
+    """Return the first lanes at a pointer, and then zeros."""
+    if size == lanes.count(source):
+        return lanes.load(source, 0)
+    lanes.store(spare, lanes.zeros(spare))
+    for k in range(size):
+        spare[k] = source[k]
+    return lanes.load(spare, 0)
+
+
+@inlined
+def write(out: Any, values: Any, size: int, spare: Any) -> None:
+    """Write the first lanes at a pointer. If not all, by way of room for all."""
+    if size == lanes.count(out):
+        lanes.store(out, values)
+    else:
+        lanes.store(spare, values)
+        for k in range(size):
+            out[k] = spare[k]
+
+
+@inlined
+def distances(row: Any, tile: Any, stride: int, width: int, squared: bool) -> Any:
+    """Return those from a row to a tile's columns, over their first inputs."""
+    total = lanes.zeros(row)
+    if squared:
+        for k in range(width):
+            difference = lanes.load(tile, k * stride) - row[k]
+            total += difference * difference
+    else:
+        for k in range(width):
+            total += abs(lanes.load(tile, k * stride) - row[k])
+    return total
 
 
 @compiled
-def decay_in_place(distances: Array) -> None:
-    """Replace each entry d of a flat array by exp(-max(d, 0))."""
-    for j in range(distances.size):
-        distances[j] = scalar_decay(distances[j])
-
-
-@numba.njit(error_model="numpy")
-def transposed_strip(X: Array, start: int) -> Array:
-    """Return a strip of rows as columns, padded so that no loop has a remainder."""
-    count = min(STRIP, X.shape[0] - start)
-    strip = np.zeros(((X.shape[1] + 3) // 4 * 4, (count + 63) // 64 * 64), X.dtype)
-    for j in range(count):
-        for k in range(X.shape[1]):
-            strip[k, j] = X[start + j, k]
-    return strip
-
-
-@numba.njit(inline="always")
-def strip_distances(X: Array, i: int, strip: Array, squared: bool, out: Array) -> None:
-    """Write the distances from row i of X to the columns of a strip."""
-    left, zero = X.shape[1], X.dtype.type(0)
-    # Four inputs a pass, so that loads and stores of the sums do not dominate.
-    for k in range(0, strip.shape[0], 4):
-        x0, x1 = X[i, k], X[i, k + 1] if left > 1 else zero
-        x2, x3 = X[i, k + 2] if left > 2 else zero, X[i, k + 3] if left > 3 else zero
-        y0, y1, y2, y3 = strip[k], strip[k + 1], strip[k + 2], strip[k + 3]
-        for j in range(strip.shape[1]):
-            d0, d1, d2, d3 = x0 - y0[j], x1 - y1[j], x2 - y2[j], x3 - y3[j]
-            so_far = out[j] if k else zero
-            if squared:
-                out[j] = so_far + d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
-            else:
-                out[j] = so_far + abs(d0) + abs(d1) + abs(d2) + abs(d3)
-        left -= 4
-
-
-@numba.njit(fastmath={"contract", "nsz"}, error_model="numpy")
-def gaussian_row(X: Array, i: int, columns: Array, out: Array) -> None:
-    """Write exp(-|X[i] - x|^2) for each x of ``columns``, padded like a strip."""
-    strip_distances(X, i, columns, True, out)
-    for j in range(out.size):
-        out[j] = scalar_decay(out[j])
+def decay_in_place(row: Array) -> None:
+    """Replace each entry d of a matrix of one row by exp(-max(d, 0))."""
+    spare = new_tile(1, row)
+    for j in range(0, row.size, spare.size):
+        size, room = min(row.size - j, spare.size), at(spare, 0, 0)
+        write(at(row, 0, j), lanes.decay(read(at(row, 0, j), size, room)), size, room)
 
 
 @compiled
 def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
     """Write the city-block or squared distances between the rows of A and of B."""
-    line = np.zeros(STRIP, A.dtype)
-    for start in range(0, B.shape[0], STRIP):
-        strip = transposed_strip(B, start)
-        for i in range(A.shape[0]):
-            strip_distances(A, i, strip, squared, line)
-            row = out[i, start : start + STRIP]
-            for j in range(row.size):
-                row[j] = line[j]
+    tile, spare = new_tile(A.shape[1], A), new_tile(1, A)
+    for j in range(0, len(B), spare.size):
+        size = transpose_into(tile, B, j)
+        for i in range(len(A)):
+            row = distances(at(A, i, 0), at(tile, 0, 0), spare.size, len(tile), squared)
+            write(at(out, i, j), row, size, at(spare, 0, 0))
 
 
 @functools.partial(compiled, reordered=True)
@@ -154,28 +142,6 @@ def sum_differences_by_pair(A: Array, B: Array, squared: bool, out: Array) -> No
                 difference = A[i, k] - B[j, k]
                 total += difference * difference if squared else abs(difference)
             out[i, j] = total
-
-
-@compiled
-def decayed_sums(A: Array, B: Array, squared: bool, weights: Array, out: Array) -> None:
-    """Write ``exp(-distances) @ weights`` without ever leaving the fastest cache."""
-    line, partial = np.zeros(STRIP, A.dtype), np.zeros(STRIP, A.dtype)
-    unit = TINY  # Keeps the weights within the range of float32.
-    for weight in weights:
-        unit = max(unit, abs(weight))
-    for start in range(0, A.shape[0], STRIP):
-        strip, totals = transposed_strip(A, start), np.zeros(STRIP)
-        for i in range(B.shape[0]):
-            strip_distances(B, i, strip, squared, line)
-            share = A.dtype.type(weights[i] / unit)
-            for j in range(strip.shape[1]):
-                partial[j] += share * scalar_decay(line[j])
-            if i % _SHORT_SUM == _SHORT_SUM - 1 or i == B.shape[0] - 1:
-                for j in range(STRIP):
-                    totals[j] += partial[j]
-                    partial[j] = 0
-        for j in range(min(STRIP, A.shape[0] - start)):
-            out[start + j] = unit * totals[j]
 
 
 @numba.njit(inline="always")
@@ -251,3 +217,38 @@ def add_matched_weights(A: Array, columns: Array, weights: Array, out: Array) ->
             code, weight, column = A[i, k], weights[i, k], columns[k]
             for j in range(row.size):
                 row[j] += weight if column[j] == code else zero
+
+
+def weighted_sum(weights: Array, matrices: Sequence[Array]) -> Array:
+    """Return the sum of matrices times their weights, without their products."""
+    total = weights[0] * matrices[0]
+    for weight, matrix in zip(weights[1:], matrices[1:], strict=True):
+        _add_multiple(total.reshape(-1), weight, matrix.ravel())
+    return total
+
+
+@compiled
+def _add_multiple(total: Array, weight: float, values: Array) -> None:
+    for j in range(total.size):
+        total[j] += weight * values[j]
+
+
+@compiled
+def mirror(upper: Array) -> None:
+    """Copy the upper triangle to the lower, by bands of rows that stay in cache."""
+    for start in range(0, len(upper), 8):
+        stop = min(start + 8, len(upper))
+        for j in range(stop):
+            for i in range(max(start, j + 1), stop):
+                upper[i, j] = upper[j, i]
+
+
+@compiled
+def upper_triangle(matrix: Array) -> Array:
+    """Return ``np.triu(matrix)``, which takes several times as long."""
+    out = np.zeros_like(matrix)
+    for i in range(len(matrix)):
+        row, source = out[i, i:], matrix[i, i:]
+        for j in range(row.size):
+            row[j] = source[j]
+    return out

@@ -18,8 +18,8 @@ from sklearn_rkbs._backend.arrays import (
     may_hold,
     namespace,
     on_host,
+    to_host,
 )
-from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._linalg import compiled
 
 # Above this many columns a matrix product beats the loop over differences.
@@ -29,10 +29,6 @@ FEW_ROWS = 2
 # A matrix product errs by the rounding of the rows' squared lengths. Up to this one,
 # that leaves a kernel 12 digits in float64.
 _FAR = 1e4
-# The fused loop pads its strip of rows, which is wasted on fewer than these.
-_LEAST_FUSED_ROWS = 32
-# A thread's task is a strip against this many columns, or as much work in more strips.
-_TASK_COLUMNS = 1024
 # Keeps sin(u) / u finite at 0, in float32 too.
 _NEAR_ZERO = 1e-30
 # Below this, four terms of the series of a sinc's derivative give all its digits.
@@ -115,28 +111,11 @@ def plain(array: Array) -> Array:
     return np.array(array, order="C", copy=None if array.flags.writeable else True)
 
 
-def decayed_product(
-    A: Array, B: Array, weights: Vector, squared: bool
-) -> Vector | None:
-    """Return ``exp(-distances) @ weights`` in one fused loop, where that is fastest."""
-    narrow = not squared or A.shape[1] <= 2 * _LOOP_COLUMNS
-    fits = (
-        isinstance(A, np.ndarray)
-        and A.shape[0] >= _LEAST_FUSED_ROWS
-        and weights.size == len(weights)
-        and not (A is B and A.shape[1] > _LOOP_COLUMNS // 2)  # Symmetry saves more.
-    )
-    if not (fits and narrow):
-        return None
-    A, B, column = plain(A), plain(B), plain(weights.ravel())
-    out = np.empty(A.shape[0])
-
-    def fill(rows: slice) -> None:
-        compiled.decayed_sums(A[rows], B, squared, column, out[rows])
-
-    step = compiled.STRIP * max(1, _TASK_COLUMNS // max(len(B), 1))
-    for_blocks(fill, [slice(start, start + step) for start in range(0, len(A), step)])
-    return out.reshape(-1, *weights.shape[1:])
+def squared_lengths(A: Array) -> Vector:
+    """Return that of each row of a dense matrix, in whichever order it is stored."""
+    if on_host(A):
+        return to_host(np.einsum("ij,ij->i", A, A))
+    return to_host(namespace(A).vecdot(A, A))
 
 
 def column_lengths(parts: Vector) -> Vector:
@@ -148,7 +127,7 @@ def decay(distances: Array) -> Array:
     """Return exp(-distances). The argument may be overwritten."""
     if not on_host(distances):
         return namespace(distances).exp(-distances)
-    flat = distances.ravel()
+    flat = distances.ravel()[None]
     compiled.decay_in_place(flat)
     return flat.reshape(distances.shape)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs, lapack
+from scipy.linalg import get_blas_funcs
 
 from sklearn_rkbs._backend.arrays import (
     TINY,
@@ -15,12 +15,9 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.threads import one_blas_thread, spans
+from sklearn_rkbs._linalg import lapack
+from sklearn_rkbs._linalg.compiled import upper_triangle
 
-# SciPy's BLAS has a thread pool of its own, which would fight with NumPy's. So SciPy
-# runs on one thread, and a larger matrix goes by panels, mostly NumPy's products.
-# Ctrl-C can interrupt those, too.
-_AT_ONCE = 1200
-_PANEL = 256
 # A device inverts diagonal blocks of this size, and multiplies by the rest.
 _DEVICE_PANEL = 1024
 # Each failed factorisation is costly, so the ridge rises in long strides.
@@ -80,8 +77,9 @@ class Cholesky:
 
     def inverse_root(self) -> Vector:
         """Return the upper triangular ``inv(L).T`` of a float64 matrix on the host."""
-        with one_blas_thread():
-            return np.triu(lapack.dtrtri(self.lower, lower=True)[0].T)
+        root = upper_triangle(self.lower.T)
+        lapack.invert_triangle(root.T)
+        return root
 
 
 def equilibrated_inverse(matrix: Array, ridge: float) -> Callable[[Vector], Vector]:
@@ -103,7 +101,7 @@ def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
     if on_host(matrix):
         shifted = matrix.copy()
         shifted.flat[:: size + 1] += ridge
-        return _factor_at_once(shifted) if size <= _AT_ONCE else _factor_panels(shifted)
+        return shifted.T if lapack.factor(shifted.T) else None
     xp = namespace(matrix)
     shifted = xp.eye(size, dtype=matrix.dtype, device=matrix.device)
     shifted *= like(ridge, matrix)
@@ -114,27 +112,3 @@ def lower_factor(matrix: Array, ridge: Vector) -> Array | None:
     except getattr(xp.linalg, "LinAlgError", np.linalg.LinAlgError):
         return None
     return lower if xp.all(xp.linalg.diagonal(lower) > 0) else None
-
-
-def _factor_at_once(matrix: Vector) -> Vector | None:
-    """Return the lower factor, in the place of the matrix if that is contiguous."""
-    factor = get_lapack_funcs("potrf", (matrix,))
-    with one_blas_thread():
-        lower, failed = factor(matrix.T, lower=True, overwrite_a=True, clean=False)
-    return None if failed else lower
-
-
-def _factor_panels(matrix: Vector) -> Vector | None:
-    """Return the lower factor in the place of the matrix, by its transposed rows."""
-    substitute = get_blas_funcs("trsm", (matrix,))
-    for span in spans(len(matrix), _PANEL):
-        start, stop = span.start, span.stop
-        matrix[span, start:] -= matrix[:start, span].T @ matrix[:start, start:]
-        if (pivot := _factor_at_once(matrix[span, span])) is None:
-            return None
-        matrix[span, span] = pivot.T
-        rest = matrix[span, stop:].T
-        with one_blas_thread():
-            rest = substitute(1.0, pivot, rest, side=1, lower=1, trans_a=1)
-        matrix[span, stop:] = rest.T
-    return matrix.T

@@ -3,26 +3,36 @@
 Array operations would take a dozen passes over each block, and two exponentials.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array, Vector
+from sklearn_rkbs._backend.arrays import TINY, Array, Vector, like
+from sklearn_rkbs._backend.threads import map_blocks
+from sklearn_rkbs._linalg import lanes
 from sklearn_rkbs._linalg.compiled import (
-    STRIP,
     compiled,
-    scalar_decay,
-    strip_distances,
-    transposed_strip,
+    distances,
+    inlined,
+    new_tile,
+    read,
+    transpose_into,
+    write,
 )
-from sklearn_rkbs._linalg.elementwise import FEW_ROWS, plain, squared_distances
+from sklearn_rkbs._linalg.elementwise import FEW_ROWS, plain
+from sklearn_rkbs._linalg.lanes import at
 
 # With more numbers than this, a matrix product gives the squared distances sooner.
-_LOOP_NUMBERS = 24
+_LOOP_NUMBERS = 96
+# Sums move to float64 after this many terms, before float32 has lost digits.
+_SHORT_SUM = 16
+# A thread's task has about so many entries, and whole tiles of rows.
+_TASK_ENTRIES, _TILE_ROWS = 2**19, lanes.BYTES // 4
 
 
 class Profile(IntEnum):
@@ -32,6 +42,13 @@ class Profile(IntEnum):
     GAUSSIAN = 1
     #: That of smoothness 3 / 2.
     MATERN = 2
+
+
+# The derivative of K(a, b) + K(b, a) in a, over the exponential factor and over a - b
+# or its sign.
+_SLOPES = {Profile.LAPLACIAN: -2, Profile.GAUSSIAN: -4, Profile.MATERN: -6}
+#: A Gram matrix K, and what maps a symmetric G to ``sum(G * K)`` and its gradient.
+Differentiated: TypeAlias = tuple[Vector, Callable[[Vector], tuple[float, Vector]]]
 
 
 @dataclass(frozen=True)
@@ -45,43 +62,49 @@ class Fused:
         """Tell whether these are many rows on the host, without a new level."""
         if not (isinstance(A, np.ndarray) and min(len(A), len(B)) > FEW_ROWS):
             return False
-        return all(self._codes(Z).min(initial=0) >= 0 for Z in (A, B))
+        if self.profile != Profile.LAPLACIAN and self._width(A) > _LOOP_NUMBERS:
+            return False
+        return not self.categories or all(self._codes(Z).min() >= 0 for Z in (A, B))
 
     def block(self, A: Vector, B: Vector, decays: Vector | None = None) -> Vector:
         """Return the matrix. ``decays`` gets that of the exponential factor alone."""
-        width = self._width(A)
-        by_product = self.profile != Profile.LAPLACIAN and width > _LOOP_NUMBERS
-        if by_product:
-            out = squared_distances(A[:, :width], B[:, :width])
-        else:
-            out = np.empty((len(A), len(B)), A.dtype)
+        out = np.empty((len(A), len(B)), A.dtype)
         decays = out[:0] if decays is None else decays
-        form = int(self.profile), self.categories, by_product
-        _fill(plain(A), plain(B), *form, out, decays)
+        _fill(plain(A), plain(B), int(self.profile), self.categories, out, decays)
         return out
 
-    def differentiated_gram(
-        self, A: Vector
-    ) -> tuple[Vector, Callable[[Vector], Vector]]:
-        """As ``Kernel.differentiated_gram``."""
-        matern, width = self.profile == Profile.MATERN, self._width(A)
-        decays = np.empty((len(A), len(A)), A.dtype) if matern else None
-        gram, numbers = self.block(A, A, decays), A[:, :width]
+    def product(self, A: Vector, B: Vector, weights: Vector) -> Vector:
+        """Return ``block(A, B) @ weights``. No entry leaves the registers."""
+        symmetric = A is B and A.dtype == np.float64
+        unit = np.abs(weights).max(initial=TINY)  # Keeps float32 in range.
+        form = int(self.profile), self.categories, like(weights / unit, A)
+        A, B, out = plain(A), plain(B), np.zeros(len(A))
+        step = _TILE_ROWS * -(-_TASK_ENTRIES // (_TILE_ROWS * len(B)))
+        # Each task returns what its rows add to earlier ones, so few may be alive.
+        step = max(step, symmetric * _TILE_ROWS * (len(A) // _TILE_ROWS**2))
 
-        def gradient(G: Vector) -> Vector:
-            out, terms = np.zeros_like(A), G * gram
-            if self.categories:
-                totals = terms @ np.ones((len(A), 1), A.dtype)
-                matched = matched_sums(self._codes(A), terms)
-                out[:, -self.categories :] = 2 * (matched - totals)
-            if self.profile == Profile.LAPLACIAN:
-                out[:, :width] = -2 * _row_sums(plain(numbers.T), terms, True)
-                return out
-            terms = terms if decays is None else np.multiply(G, decays, out=terms)
-            sums = terms @ np.hstack([numbers, np.ones((len(A), 1), A.dtype)])
-            differences = sums[:, -1:] * numbers - sums[:, :-1]
-            out[:, :width] = (-6 if matern else -4) * differences
-            return out
+        def fill(start: int) -> Vector:
+            stop = min(start + step, len(A))
+            mirrored = np.zeros(stop * symmetric)
+            _sum(A[:stop], B, *form, start, out, mirrored)
+            return mirrored
+
+        for mirrored in map_blocks(fill, range(0, len(A), step)[::-1]):
+            out[: len(mirrored)] += mirrored
+        return unit * out
+
+    def differentiated_gram(self, A: Vector) -> Differentiated:
+        """As ``Kernel.differentiated_gram``."""
+        width, count = self._width(A), self.categories
+        decays = np.empty((len(A), len(A) * (self.profile == Profile.MATERN)))
+        gram = self.block(A, A, decays)
+
+        def gradient(G: Vector) -> tuple[float, Vector]:
+            X, signed = plain(A[:, : width + count]), self.profile == Profile.LAPLACIAN
+            sums, out = _row_sums(X, width, signed, G, gram, decays), np.zeros_like(A)
+            out[:, :width] = _SLOPES[self.profile] * sums[:, :width]
+            out[:, width + 2 * count :] = 2 * (sums[:, width:-1] - sums[:, -1:])
+            return sums[:, -1].sum(), out
 
         return gram, gradient
 
@@ -94,91 +117,173 @@ class Fused:
 
 def matched_sums(codes: Vector, terms: Vector) -> Vector:
     """Return at (i, k) the sum of ``terms[i, j]`` where column k has the same code."""
-    return _row_sums(plain(codes.T), plain(terms), False)
+    unused = np.zeros((0, 0))
+    return _row_sums(plain(codes), 0, False, plain(terms), unused, unused)[:, :-1]
 
 
-@numba.njit(inline="always")
-def _add_matches(codes: Array, gains: Array, strip: Array, out: Array) -> None:
-    """Add to each entry the gains of the codes that its column of the strip shares."""
-    for k in range(0, strip.shape[0], 4):  # Four a pass, as in ``strip_distances``.
-        x0, x1, x2, x3 = codes[k], codes[k + 1], codes[k + 2], codes[k + 3]
-        g0, g1, g2, g3 = gains[k], gains[k + 1], gains[k + 2], gains[k + 3]
-        y0, y1, y2, y3 = strip[k], strip[k + 1], strip[k + 2], strip[k + 3]
-        for j in range(strip.shape[1]):
-            total = out[j]
-            total = total + g0 if y0[j] == x0 else total
-            total = total + g1 if y1[j] == x1 else total
-            total = total + g2 if y2[j] == x2 else total
-            out[j] = total + g3 if y3[j] == x3 else total
+@numba.njit
+def _radius_sums(X: Array, count: int) -> Array:
+    sums = np.zeros((len(X), 1), X.dtype)
+    for i in range(len(X) if count else 0):
+        for k in range(X.shape[1] - count, X.shape[1]):
+            sums[i, 0] += X[i, k]
+    return sums
+
+
+@inlined
+def _entries(
+    row: Any, tile: Any, apart: Any, profile: int, width: int, count: int
+) -> tuple[Any, Any]:
+    """Return the kernel between a row and a tile, and its exponential factor.
+
+    ``apart`` is their distance over the categories, if they shared no level.
+    """
+    matched, stride = lanes.zeros(row), lanes.count(row)
+    for k in range(width, width + count):
+        more = matched + row[k + 2 * count]
+        matched = lanes.where_equal(lanes.load(tile, k * stride), row[k], more, matched)
+    apart -= 2 * matched
+    if profile != Profile.MATERN:
+        apart += distances(row, tile, stride, width, profile == Profile.GAUSSIAN)
+        factor = lanes.decay(apart)
+        return factor, factor
+    u = math.sqrt(3 * distances(row, tile, stride, width, True))
+    factor = lanes.decay(u + apart)
+    return factor + u * factor, factor
 
 
 @compiled
 def _fill(
+    A: Array, B: Array, profile: int, count: int, out: Array, decays: Array
+) -> None:
+    width = A.shape[1] - 3 * count
+    tile, spare = new_tile(width + count, A), new_tile(1, A)
+    left, right = _radius_sums(A, count), _radius_sums(B, count)
+    for j in range(0, len(B), spare.size):
+        size = transpose_into(tile, B, j)
+        transpose_into(spare, right, j)
+        far = lanes.load(at(spare, 0, 0), 0)
+        for i in range(len(A)):
+            values, factor = _entries(
+                at(A, i, 0), at(tile, 0, 0), far + left[i, 0], profile, width, count
+            )
+            write(at(out, i, j), values, size, at(spare, 0, 0))
+            if decays.size:
+                write(at(decays, i, j), factor, size, at(spare, 0, 0))
+
+
+@compiled
+def _sum(
     A: Array,
     B: Array,
     profile: int,
     count: int,
-    given: bool,
-    out: Array,
-    decays: Array,
+    weights: Array,
+    first: int,
+    out: Vector,
+    mirrored: Vector,
 ) -> None:
-    """Write the kernel to ``out``, which holds the numbers' distances if ``given``."""
-    real, width = A.dtype.type, A.shape[1] - 3 * count
-    numbers, radii = A[:, :width], A[:, width + 2 * count :]
-    near, apart = np.zeros(STRIP, real), np.zeros(STRIP, real)
-    far = np.zeros(STRIP, real)
-    codes, gains = np.zeros(count + 3, real), np.zeros(count + 3, real)
-    for start in range(0, B.shape[0], STRIP):
-        strip = transposed_strip(B[:, : 0 if given else width], start)
-        levels = transposed_strip(B[:, width : width + count], start)
-        size, padded = min(STRIP, B.shape[0] - start), levels.shape[1]
-        for j in range(size):
-            far[j] = 0
-            for k in range(width + 2 * count, B.shape[1]):
-                far[j] += B[start + j, k]
-        for i in range(A.shape[0]):
-            row, own = out[i, start : start + size], real(0)
-            strip_distances(numbers, i, strip, profile != Profile.LAPLACIAN, near)
-            for j in range(0 if len(strip) else size):
-                near[j] = row[j] if given else real(0)
-            for k in range(count):
-                codes[k], gains[k] = A[i, width + k], real(-2) * radii[i, k]
-                own += radii[i, k]
-            for j in range(padded):
-                apart[j] = own + far[j]
-            _add_matches(codes, gains, levels, apart)
-            if profile == Profile.MATERN:
-                for j in range(padded):
-                    u = np.sqrt(real(3) * abs(near[j]))
-                    apart[j] = scalar_decay(u + apart[j])
-                    near[j] = (real(1) + u) * apart[j]
-            else:
-                for j in range(padded):
-                    near[j] = scalar_decay(near[j] + apart[j])
-            for j in range(size):
-                row[j] = near[j]
-            if len(decays):
-                row = decays[i, start : start + size]
-                for j in range(size):
-                    row[j] = apart[j]
+    """Write the product at the rows of A from ``first`` on.
+
+    Given ``mirrored``, A begins as B does, and only tiles up to the diagonal are
+    computed. Their transposes' product is added to that.
+    """
+    width = A.shape[1] - 3 * count
+    tile, spare = new_tile(width + count, A), new_tile(1, A)
+    left, right = _radius_sums(A[first:], count), _radius_sums(B, count)
+    totals = np.zeros(spare.size)
+    for j in range(first, len(A), spare.size):
+        size = transpose_into(tile, A, j)
+        transpose_into(spare, left, j - first)
+        far = lanes.load(at(spare, 0, 0), 0)
+        before, stop = (j, j + size) if len(mirrored) else (0, len(B))
+        for k in range(spare.size):
+            spare[0, k] = weights[j + k] if before and k < size else 0
+        own, sums = lanes.load(at(spare, 0, 0), 0), lanes.zeros(A)
+        for i in range(stop):
+            values, _ = _entries(
+                at(B, i, 0), at(tile, 0, 0), far + right[i, 0], profile, width, count
+            )
+            sums += values * weights[i]
+            if i < before:
+                mirrored[i] += lanes.total(values * own)
+            if i == stop - 1 or (A.itemsize == 4 and i % _SHORT_SUM == 0):
+                lanes.store(at(spare, 0, 0), sums)
+                sums = lanes.zeros(A)
+                for k in range(spare.size):
+                    totals[k] += spare[0, k]
+        for k in range(size):
+            out[j + k], totals[k] = totals[k], 0
 
 
-@partial(compiled, reordered=True)
-def _row_sums(columns: Array, terms: Array, signed: bool) -> Array:
-    """Sum each row's terms where a column matches, or by the sign of its difference."""
-    zero = terms.dtype.type(0)
-    out = np.empty((terms.shape[0], columns.shape[0]), terms.dtype)
-    for i in range(terms.shape[0]):
-        row = terms[i]
-        for k in range(columns.shape[0]):
-            column, own, total = columns[k], columns[k, i], zero
-            if signed:
-                for j in range(row.size):
-                    term = row[j] if column[j] < own else -row[j]
-                    total += zero if column[j] == own else term
-            else:
-                for j in range(row.size):
-                    term = row[j]
-                    total += term if column[j] == own else zero
-            out[i, k] = total
+@compiled
+def _row_sums(
+    X: Vector, width: int, signed: bool, G: Vector, gram: Vector, decays: Vector
+) -> Vector:
+    """Sum each row of ``G * gram`` for each input, and then as it is.
+
+    For the first ``width`` inputs, terms are times the difference or its sign, and have
+    ``decays`` in place of ``gram``. For the others, those count whose rows are equal
+    there. An empty matrix is left out. All are symmetric, so columns stand for rows.
+    """
+    inputs, count = X.shape[1], lanes.count(X)
+    tile, sums, spare = new_tile(inputs, X), new_tile(inputs + 1, X), new_tile(1, X)
+    terms, out = new_tile(2 * count, X), np.empty((len(X), inputs + 1))
+    for j in range(0, len(X), count):
+        size = transpose_into(tile, X, j)
+        sums[:] = 0
+        for first in range(0, len(X), count):
+            depth, total = (
+                min(count, len(X) - first),
+                lanes.load(at(sums, inputs, 0), 0),
+            )
+            for i in range(depth):
+                room, row = at(spare, 0, 0), first + i
+                outer = term = read(at(G, row, j), size, room)
+                if gram.size:
+                    term = outer * read(at(gram, row, j), size, room)
+                total += term
+                lanes.store(at(terms, count + i, 0), term)
+                if decays.size:
+                    term = outer * read(at(decays, row, j), size, room)
+                lanes.store(at(terms, i, 0), term)
+            lanes.store(at(sums, inputs, 0), total)
+            for k in range(inputs):
+                own, block = (
+                    lanes.load(at(tile, k, 0), 0),
+                    at(terms, count * (k >= width), 0),
+                )
+                part = _column_sum(
+                    own, at(X, first, k), inputs, block, depth, k >= width, signed
+                )
+                lanes.store(at(sums, k, 0), lanes.load(at(sums, k, 0), 0) + part)
+        for i in range(size):
+            for k in range(inputs + 1):
+                out[j + i, k] = sums[k, i]
     return out
+
+
+@inlined
+def _column_sum(
+    own: Any,
+    others: Any,
+    stride: int,
+    terms: Any,
+    depth: int,
+    equal: bool,
+    signed: bool,
+) -> Any:
+    total, above, count = lanes.zeros(terms), lanes.zeros(terms), lanes.count(terms)
+    if equal:
+        for i in range(depth):
+            more = total + lanes.load(terms, i * count)
+            total = lanes.where_equal(own, others[i * stride], more, total)
+    elif signed:
+        for i in range(depth):
+            term, other = lanes.load(terms, i * count), others[i * stride]
+            total = lanes.where_less(other, own, total + term, total)
+            above = lanes.where_less(own, other, above + term, above)
+    else:
+        for i in range(depth):
+            total += lanes.load(terms, i * count) * (own - others[i * stride])
+    return total - above

@@ -15,7 +15,6 @@ from sklearn_rkbs._backend.arrays import (
     dense,
     is_single,
     like,
-    namespace,
     on_host,
     take,
     to_host,
@@ -23,13 +22,17 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
+from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
+from sklearn_rkbs._linalg.lapack import multiply_by_transposed
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix, systematic_sample
 
 #: Applies an approximate inverse to a vector.
 Inverse: TypeAlias = Callable[[Vector], Vector]
+#: Some rows of a matrix; None for all.
+Places: TypeAlias = Indices | slice | None
 #: An approximate inverse, and the iterations to give it before building a better one.
 Attempt: TypeAlias = tuple[Inverse, int]
 
@@ -168,17 +171,18 @@ class BlockGram(Gram):
         weights = 1 / (ridge + self.mean_diagonal)
         rows = systematic_sample(weights, rank)[0]
         rank = len(rows)
-        columns = self.block(None, rows)
+        columns = self.block(rows, None).T
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
         factor = Cholesky(
             with_precision(take(columns, rows), False), rank * rounding / 30
         )
-        if self.single and on_host(columns):  # A product has threads, and is faster.
-            features = columns @ like(factor.inverse_root(), columns)
+        if self.single and on_host(columns):  # A product is faster than a solve.
+            features = np.asfortranarray(columns)
+            multiply_by_transposed(features, like(factor.inverse_root(), columns).T)
         else:
             features = factor.whiten(with_precision(columns, False))
         del columns
-        captured = to_host(namespace(features).vecdot(features, features))
+        captured = squared_lengths(features)
         captured = np.average(captured, weights=weights)
         # What the landmarks miss acts like more ridge.
         ridge = ridge + max(self.mean_diagonal - captured, rounding)
@@ -287,9 +291,10 @@ class KernelGram(BlockGram):
         bands = [(weight, kernel, take(Z, rows)) for weight, kernel, Z in self.bands]
         return KernelGram(bands, take(self.low_rank, rows), self.signs)
 
-    def block(self, rows: Indices | None, columns: Indices | None) -> Array:
+    def block(self, rows: Places, columns: Places) -> Array:
         terms = [
-            (w, k.block, take(Z, rows), take(Z, columns)) for w, k, Z in self.bands
+            (w, k.block, A := take(Z, rows), A if columns is rows else take(Z, columns))
+            for w, k, Z in self.bands
         ]
         matrix = kernel_matrix(terms)
         if self.signs.size:

@@ -44,8 +44,8 @@ class Pairwise(Protocol):
         """Return its matrix times the weights."""
 
 
-def _threaded(A: Array, B: Array) -> bool:
-    work = A.shape[0] * B.shape[0] * max(A.shape[1], _COST_OF_ENTRY)
+def _threaded(A: Array, B: Array, terms: int = 1) -> bool:
+    work = terms * A.shape[0] * B.shape[0] * max(A.shape[1], _COST_OF_ENTRY)
     return on_host(A) and work > _THREADED_WORK
 
 
@@ -57,10 +57,18 @@ def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
     return spans(A.shape[0], entries // columns), spans(B.shape[0], columns)
 
 
+def _square_tiles(A: Array) -> list[slice]:
+    entries = block_entries(A, in_cache=A.shape[1] <= _NARROW_INPUTS)
+    return spans(A.shape[0], int(entries**0.5))
+
+
 def kernel_matrix(terms: Sequence[Term]) -> Array:
     """Return the weighted sum of kernel matrices, where the rows are."""
     _, _, first, second = terms[0]
     row_spans, column_spans = _tiles(first, second)
+    symmetric = on_host(first) and all(A is B for *_, A, B in terms)
+    if symmetric := symmetric and len(row_spans) > 2:
+        row_spans = column_spans = _square_tiles(first)
 
     def tile(rows: slice, columns: slice) -> Array:
         total = None
@@ -83,9 +91,16 @@ def kernel_matrix(terms: Sequence[Term]) -> Array:
     )
 
     def fill(place: tuple[slice, slice]) -> None:
-        out[place] = tile(*place)
+        out[place] = part = tile(*place)
+        if symmetric and place[0] != place[1]:
+            out[place[::-1]] = part.T
 
-    for_blocks(fill, list(product(row_spans, column_spans)), _threaded(first, second))
+    places = [
+        (rows, columns)
+        for rows, columns in product(row_spans, column_spans)
+        if not symmetric or columns.start <= rows.start
+    ]
+    for_blocks(fill, places, _threaded(first, second, len(terms)))
     return out
 
 
@@ -110,8 +125,7 @@ def kernel_product(block: Block, A: Array, B: Array, weights: Vector) -> Vector:
 
 def _symmetric_product(block: Block, A: Array, weights: Vector) -> Vector:
     """Return ``block(A, A) @ weights`` from the tiles up to the diagonal."""
-    entries = block_entries(A, in_cache=A.shape[1] <= _NARROW_INPUTS)
-    size, tiles = A.shape[0], spans(A.shape[0], int(entries**0.5))
+    size, tiles = A.shape[0], _square_tiles(A)
     parts = [(span, take(A, span), like(weights[span], A)) for span in tiles]
 
     def panel(index: int) -> Vector:

@@ -9,8 +9,17 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector, like, take, to_host
-from sklearn_rkbs._backend.threads import STORED_BYTES, spans
+from sklearn_rkbs._backend.arrays import (
+    Array,
+    Indices,
+    Vector,
+    like,
+    on_host,
+    take,
+    to_host,
+)
+from sklearn_rkbs._backend.threads import STORED_BYTES, for_blocks, map_blocks, spans
+from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.gram import (
     DIRECT_ROWS,
     Attempt,
@@ -22,8 +31,10 @@ from sklearn_rkbs._linalg.gram import (
 
 #: The squared sizes of the cells may sum to this: their triangles fit in float32.
 MOST_ENTRIES = 2 * STORED_BYTES // 4
-# A panel of this many rows is still in the cache when its transpose is applied.
-_PANEL_ROWS = 128
+# The rows of a panel. Two threads share the panels of each of so many rows.
+_PANEL_ROWS, _GROUP_ROWS = 128, 4096
+# Computing an entry costs about as much as reading so many.
+_FEW_COLUMNS = 50
 # A row with this many times the ridge of the others has no say.
 _ABSENT = 1e12
 
@@ -38,36 +49,72 @@ class _Triangle(BlockGram):
 
     def __init__(self, gram: KernelGram) -> None:
         self.gram, self.size, self.single = gram, gram.size, gram.single
-        numbers = np.arange(self.size)
-        self.panels = [
-            (span, gram.block(numbers[span], numbers[: span.stop]))
-            for span in spans(self.size, _PANEL_ROWS)
-        ]
+        self.spans = spans(self.size, _PANEL_ROWS)[::-1]  # The longest goes first.
+        self.on_host = on_host(gram.bands[0][2])
+        self.panels = map_blocks(
+            lambda span: gram.block(span, slice(span.stop)), self.spans, self.on_host
+        )
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         if columns is not None:
-            return self.gram.multiply(values, columns)
-        out, x = np.zeros(self.size), like(values, self.panels[0][1])
-        for span, panel in self.panels:
-            out[span] += to_host(panel @ x[: span.stop])
-            out[: span.start] += to_host(x[span] @ panel)[: span.start]
-        return out
+            if _FEW_COLUMNS * len(columns) < self.size:
+                return self.gram.multiply(values, columns)
+            values = np.bincount(columns, values, self.size)
+        x, count = like(values, self.panels[0]), 2 * (self.size // _GROUP_ROWS + 1)
+
+        def group(first: int) -> Vector:
+            out = np.zeros(self.size)
+            parts = self.spans[first::count], self.panels[first::count]
+            for span, panel in zip(*parts, strict=True):
+                if self.on_host:
+                    _add_both_products(panel, x, out)
+                else:
+                    out[span] += to_host(panel @ x[: span.stop])
+                    out[: span.start] += to_host(x[span] @ panel)[: span.start]
+            return out
+
+        return np.sum(map_blocks(group, range(count), self.on_host), axis=0)
 
     def restrict(self, rows: Indices | None) -> Gram:
         return self if rows is None else self.gram.restrict(rows)
 
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
-        first = self.panels[0][1]
-        if rows is not None or columns is None or not isinstance(first, np.ndarray):
+        if columns is not None or rows is None or not self.on_host:
             return self.gram.block(rows, columns)
-        # Above the diagonal, a column is read from the row of the same number.
-        out = np.empty((len(columns), self.size), first.dtype)
-        for span, panel in self.panels:
-            before = np.flatnonzero(columns < span.stop)
-            out[before, span] = panel.take(columns[before], axis=1).T
-            own = before[columns[before] >= span.start]
-            out[own, : span.start] = panel[columns[own] - span.start, : span.start]
-        return out.T
+        out = np.empty((len(rows), self.size), self.panels[0].dtype)
+        for_blocks(lambda panel: _copy_rows(panel, rows, out), self.panels)
+        return out
+
+
+@partial(compiled, reordered=True)
+def _add_both_products(panel: Vector, x: Vector, out: Vector) -> None:
+    """Add the products of a panel and of its mirror image, reading it once."""
+    (rows, stop), zero = panel.shape, panel.dtype.type(0)
+    start, mirrored = stop - rows, np.zeros(stop, panel.dtype)
+    for i in range(0, rows, 2):  # Two at a time halve the work on ``mirrored``.
+        k = min(i + 1, rows - 1)
+        first, second, a, b = zero, zero, x[start + i], x[start + k] if k > i else zero
+        for j in range(stop):
+            first, second = first + panel[i, j] * x[j], second + panel[k, j] * x[j]
+            mirrored[j] += a * panel[i, j] + b * panel[k, j]
+        out[start + i] += first
+        out[start + k] += second if k > i else zero
+    for j in range(start):
+        out[j] += mirrored[j]
+
+
+@compiled
+def _copy_rows(panel: Vector, rows: Indices, out: Vector) -> None:
+    """Write what a panel holds of some rows: as its own rows, and as its columns."""
+    height, stop = panel.shape
+    start = stop - height
+    for k, row in enumerate(rows):
+        if row < start:
+            for i in range(height):
+                out[k, start + i] = panel[i, row]
+        elif row < stop:
+            for j in range(stop):
+                out[k, j] = panel[row - start, j]
 
 
 class _StoredCells(Gram):
@@ -78,6 +125,7 @@ class _StoredCells(Gram):
         self.parts = [
             (rows, _Triangle(gram.of_cell(rows))) for rows in rows_by_cell(gram.cells)
         ]
+        self.threaded = self.parts[0][1].on_host
 
     @property
     def mean_diagonal(self) -> float:
@@ -97,7 +145,7 @@ class _StoredCells(Gram):
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         # The low-rank term is left to the iteration, at about a step for each band.
         ladders = [triangle.inverses(ridge[rows]) for rows, triangle in self.parts]
-        attempts = [next(ladder) for ladder in ladders]
+        attempts = map_blocks(next, ladders, self.threaded)
         while True:
             inverses, budgets = zip(*attempts, strict=True)
             yield self._joined(inverses), max(budgets)
@@ -107,12 +155,16 @@ class _StoredCells(Gram):
             attempts = [new or old for new, old in zip(better, attempts, strict=True)]
 
     def _joined(self, inverses: tuple[Inverse, ...]) -> Inverse:
-        cells = [rows for rows, _ in self.parts]  # An inverse outlives the triangles.
+        # An inverse outlives the triangles.
+        cells, threaded = [rows for rows, _ in self.parts], self.threaded
 
         def solve(values: Vector) -> Vector:
             out = np.empty_like(values)
-            for rows, inverse in zip(cells, inverses, strict=True):
-                out[rows] = inverse(values[rows])
+
+            def fill(k: int) -> None:
+                out[cells[k]] = inverses[k](values[cells[k]])
+
+            for_blocks(fill, range(len(cells)), threaded)
             return out
 
         return solve
@@ -171,7 +223,9 @@ class CellGram(KernelGram):
         count = self.size if rows is None else len(rows)
         # Only a triangle of one cell could be larger than the whole of these rows.
         smaller = len(sizes) == 1 and 2 * count**2 < self.size**2 <= MOST_ENTRIES / 2
-        if count <= DIRECT_ROWS or smaller or entries > MOST_ENTRIES:
+        if self.size <= DIRECT_ROWS and (self._stored or 2 * count**2 > self.size**2):
+            self._stored = self._stored or super().restrict(None)
+        elif count <= DIRECT_ROWS or smaller or entries > MOST_ENTRIES:
             return super().restrict(rows)
         # The rows that have curvature change from step to step, so all are kept.
         self._stored = self._stored or _StoredCells(replace(self))  # No cycle.

@@ -1,6 +1,7 @@
 """Tall matrices whose rows are a function of the rows of the data."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, TypeAlias
@@ -27,7 +28,7 @@ from sklearn_rkbs._backend.streams import (
     select_rows,
     sum_rows,
 )
-from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries
+from sklearn_rkbs._backend.threads import STORED_BYTES, blas_threads, block_entries
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, shifted_cosines
 from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
 
@@ -164,7 +165,9 @@ class RowMatrix:
             scaled = rows * like(np.sqrt(weights[:, None]), rows)
             return with_precision(dense(scaled.T @ scaled), False)
 
-        source, step = self.source, self._step(in_cache=False)
+        # Each block's result is mirrored, converted and added, which a short one would
+        # not repay.
+        source, step = self.source, max(self._step(in_cache=False), 2 * self.width)
         if not weights.all() and weights.any():
             support = np.flatnonzero(weights)
             if self.compute is None and not sparse.issparse(source):
@@ -180,9 +183,10 @@ class RowMatrix:
             source, weights = select_rows(source, support), weights[support]
         if self.compute is None and sparse.issparse(source):
             step = self.size
-        return sum_rows(
-            source, part, step, weights, threaded=self.width < _THREADED_COLUMNS
-        )
+        if threaded := self.width < _THREADED_COLUMNS:
+            step = min(step, max(self.size // 2 + 1, 2 * self.width))
+        with nullcontext() if threaded else blas_threads():
+            return sum_rows(source, part, step, weights, threaded)
 
     def column_lengths(self) -> Vector:
         """Return the Euclidean length of each column."""

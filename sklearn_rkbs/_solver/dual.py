@@ -15,7 +15,6 @@ from itertools import count, islice
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, Vector
-from sklearn_rkbs._backend.threads import blas_threads
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._losses import Loss
 from sklearn_rkbs._solver import (
@@ -377,8 +376,7 @@ def _step(
     if not done:
         if gram.single and problem.loss.has_kinks:  # Its systems are ill-conditioned.
             sub = replace(sub, gram=element.curvature(False))
-        with blas_threads():
-            state = newton.descend(sub, state)
+        state = newton.descend(sub, state)
         used = used if method is Method.NEWTON else [method, Method.NEWTON]
     a = state.a
     if lifted is None:

@@ -20,9 +20,6 @@ from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
 from sklearn_rkbs.regularizers import Regularizer
 
-# On more rows than this a mere dot product wakes BLAS's threads, which then spin on
-# the cores that the kernel's loops need.
-_THREADED_DOT_ROWS = 10_000
 # Strengths that are closer magnify the points' errors, and ones further apart leave
 # the range where a polynomial fits.
 _LEAST_RATIO, _MOST_RATIO = 1.2, 4.0
@@ -69,7 +66,8 @@ def solve(
 
 
 def _threads(problem: Problem) -> AbstractContextManager[Any]:
-    if problem.space.computes_kernels and len(problem.design) > _THREADED_DOT_ROWS:
+    # Once woken, BLAS's threads would spin on the cores that the kernel's loops need.
+    if problem.space.computes_kernels:
         return block_threads()
     # On a busy machine, each of many short products would wait for a second core.
     return one_blas_thread() if problem.space.is_small else nullcontext()

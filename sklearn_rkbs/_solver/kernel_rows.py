@@ -30,8 +30,8 @@ def descend(
     assert loss is not None  # The table of methods sees to these.
     assert points is not None
     size, paired = len(points), problem.has_plain_intercept
-    kept = np.empty((min(size, _KEPT_ENTRIES // size), size))
-    rows = KernelRows.of(points, len(kept))
+    rows = KernelRows.of(points, min(size, _KEPT_ENTRIES // size))
+    kept = np.empty((len(rows.owners), rows.columns.shape[1]))
     a, values = start.a.copy(), factor * start.element.values
     ridge = np.zeros(size) if loss.ridge is None else loss.ridge
     box, reduction = (loss.lower, loss.upper, float(loss.epsilon)), _FIRST_REDUCTION

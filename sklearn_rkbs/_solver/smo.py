@@ -7,8 +7,10 @@ import numba
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
-from sklearn_rkbs._linalg.compiled import compiled, gaussian_row
+from sklearn_rkbs._linalg import lanes
+from sklearn_rkbs._linalg.compiled import compiled, distances
 from sklearn_rkbs._linalg.elementwise import plain
+from sklearn_rkbs._linalg.lanes import at
 
 # The low bits of a packed score hold its index.
 _INDEX_BITS = 0xFFF
@@ -16,6 +18,7 @@ _INDEX_BITS = 0xFFF
 _BLOCKED = 1e150
 # Equal rows have no curvature between them, so their step goes to a bound.
 _LEAST_CURVATURE = 1e-12
+_LANES = lanes.BYTES // 8
 
 
 @numba.njit(inline="always")
@@ -40,7 +43,7 @@ class KernelRows(NamedTuple):
     """What it takes to compute rows of a Gaussian kernel, and where they are kept."""
 
     points: Vector
-    #: Their transpose, padded to a multiple of four inputs.
+    #: Their transpose, padded to whole lanes. So are the kept rows.
     columns: Vector
     #: The place of each row among the kept ones, or -1; and the row in each place.
     places: Indices
@@ -52,8 +55,8 @@ class KernelRows(NamedTuple):
     def of(cls, points: Vector, room: int) -> "KernelRows":
         """Return the rows with none kept yet."""
         size, width = points.shape
-        columns = np.zeros((-(-width // 4) * 4, size))
-        columns[:width] = points.T
+        columns = np.zeros((width, size + -size % _LANES))
+        columns[:, :size] = points.T
         unset = np.full(size, -1), np.full(room, -1), np.full(1, -1)
         return cls(plain(points), columns, *unset)
 
@@ -75,7 +78,11 @@ def _row(H: Array, i: int, rows: Any, other: int, rises: Vector, falls: Vector) 
         if old >= 0:
             rows.places[old] = -1
         rows.places[i], rows.owners[place], rows.last[0] = place, i, place
-        gaussian_row(rows.points, i, rows.columns, H[place])
+        points, columns = rows.points, rows.columns
+        width, size = columns.shape
+        for j in range(0, size, _LANES):
+            squares = distances(at(points, i, 0), at(columns, 0, j), size, width, True)
+            lanes.store(at(H, place, j), lanes.decay(squares))
     return H[rows.places[i]]
 
 

@@ -3,12 +3,10 @@
 Free rows stay in the set and move in every round, so their entries are kept.
 """
 
-from contextlib import nullcontext
-
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector, on_host, to_host
-from sklearn_rkbs._backend.threads import block_threads, for_blocks, spans
+from sklearn_rkbs._backend.threads import for_blocks, spans
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.gram import BlockGram
@@ -20,8 +18,6 @@ from sklearn_rkbs._solver.smo import directional_slopes, smo
 _MOST_ROWS = 2048
 # With fewer new rows, a round would not repay its pass over all of them.
 _LEAST_TURNOVER = 64
-# From here on, kernel columns are long enough to be worth the threads.
-_THREADED_ROWS = 3000
 # A partial set is solved to this share of its violation, as the others will move it.
 _PARTIAL_REDUCTION = 0.05
 # The whole problem is solved to the share of its gap that is asked for, within these.
@@ -45,12 +41,6 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
 
     Gives up once it has cost as much as Newton's method on the free rows would.
     """
-    computed = sub.gram.computes_kernels and sub.gram.size > _THREADED_ROWS
-    with block_threads() if computed else nullcontext():
-        return _rounds(sub, state)
-
-
-def _rounds(sub: Subproblem, state: State) -> tuple[State, bool]:
     loss, gram = sub.problem.loss.box, sub.gram.blockwise
     assert loss is not None  # The table of methods sees to these.
     assert gram is not None

@@ -6,20 +6,16 @@ of a number, and any other gets central differences.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, matmul, take
-from sklearn_rkbs._linalg.fused import Fused
+from sklearn_rkbs._linalg.fused import Differentiated, Fused
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
 from sklearn_rkbs.measures._chain_rule import central_difference
-
-#: A Gram matrix K, and what maps a symmetric G to the gradient of ``sum(G * K)``.
-Differentiated: TypeAlias = tuple[Vector, Callable[[Vector], Vector]]
 
 # A difference step moves a row by up to this relative squared distance in feature
 # space. Near the root of the machine precision, rounding and bias are balanced.
@@ -53,6 +49,9 @@ class Kernel(BaseEstimator, ABC):
 
     def product(self, A: Array, B: Array, weights: Vector) -> Vector:
         """Return ``block(A, B) @ weights`` on the host, in bounded memory."""
+        fused = self.fused if weights.size == len(weights) else None
+        if fused and fused.serves(A, B):
+            return fused.product(A, B, weights.ravel()).reshape(-1, *weights.shape[1:])
         return kernel_product(self.block, A, B, weights)
 
     def condensed(self, B: Array, weights: Vector) -> tuple[Array, Vector]:
@@ -104,11 +103,14 @@ class Kernel(BaseEstimator, ABC):
         if self.fused:
             return self.fused.differentiated_gram(A)
 
-        def gradient(G: Vector) -> Vector:
-            pairs = zip(A[:, None], G[:, :, None], strict=True)
-            return 2 * np.array([self.gradient(a, A, g)[0, 0] for a, g in pairs])
+        gram = self.block(A, A)
 
-        return self.block(A, A), gradient
+        def gradient(G: Vector) -> tuple[float, Vector]:
+            pairs = zip(A[:, None], G[:, :, None], strict=True)
+            slopes = [self.gradient(a, A, g)[0, 0] for a, g in pairs]
+            return float(np.vdot(G, gram)), 2 * np.array(slopes)
+
+        return gram, gradient
 
     def _distances(self, A: Vector, shifts: Vector) -> Vector:
         """Return relative squared distances in feature space, about a row of A."""

@@ -18,8 +18,8 @@ from sklearn_rkbs._backend.arrays import (
     take,
 )
 from sklearn_rkbs._linalg.elementwise import FEW_ROWS, add_matches, decay
-from sklearn_rkbs._linalg.fused import Fused, matched_sums
-from sklearn_rkbs.measures._kernel import Differentiated, Kernel
+from sklearn_rkbs._linalg.fused import Differentiated, Fused, matched_sums
+from sklearn_rkbs.measures._kernel import Kernel
 
 
 class Categorical(Kernel):
@@ -178,13 +178,14 @@ class AdditiveCategorical(Categorical):
 
     def differentiated_gram(self, A: Vector) -> Differentiated:
         gram, to_numbers = self.kernel.differentiated_gram(self._numbers(A))
-        codes = self._levels(A)[0]
+        codes, _, radii = self._levels(A)
 
-        def gradient(G: Vector) -> Vector:
-            by_radius = matched_sums(codes, G)
-            return np.hstack([to_numbers(G), 0 * codes, 0 * codes, by_radius])
+        def gradient(G: Vector) -> tuple[float, Vector]:
+            (total, by_number), by_radius = to_numbers(G), matched_sums(codes, G)
+            slopes = np.hstack([by_number, 0 * codes, 0 * codes, by_radius])
+            return total + float(np.vdot(by_radius, radii)), slopes
 
-        return self._add_levels(gram.copy(), A, A, 1.0), gradient
+        return self._add_levels(gram, A, A, 1.0), gradient
 
     @staticmethod
     def _new_level(radii: Vector, shares: Vector, bounds: Any) -> tuple[Any, Vector]:

@@ -29,15 +29,13 @@ from sklearn_rkbs._linalg.elementwise import (
     chi_squared_distances,
     city_block_distances,
     decay,
-    decayed_product,
     sinc_derivative,
     sinc_products,
     squared_distances,
 )
-from sklearn_rkbs._linalg.fused import Fused, Profile
+from sklearn_rkbs._linalg.fused import Differentiated, Fused, Profile
 from sklearn_rkbs.measures._kernel import (
     AffineKernel,
-    Differentiated,
     ProductKernel,
     RadialKernel,
     row_combinations,
@@ -55,11 +53,9 @@ class Gaussian(RadialKernel):
     fused = Fused(Profile.GAUSSIAN)
 
     def block(self, A: Array, B: Array) -> Array:
+        if self.fused.serves(A, B):
+            return self.fused.block(A, B)
         return decay(squared_distances(A, B))
-
-    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
-        fused = decayed_product(A, B, weights, squared=True)
-        return super().product(A, B, weights) if fused is None else fused
 
     def _profile_derivative(self, A: Array, B: Array, order: int) -> Vector:
         return (-1) ** order * self.block(A, B)
@@ -71,11 +67,9 @@ class Laplacian(ProductKernel):
     fused = Fused(Profile.LAPLACIAN)
 
     def block(self, A: Array, B: Array) -> Array:
+        if self.fused.serves(A, B):
+            return self.fused.block(A, B)
         return decay(city_block_distances(A, B))
-
-    def product(self, A: Array, B: Array, weights: Vector) -> Vector:
-        fused = decayed_product(A, B, weights, squared=False)
-        return super().product(A, B, weights) if fused is None else fused
 
     def is_smooth(self, A: Vector) -> bool:
         return False
@@ -111,7 +105,11 @@ class Linear(AffineKernel):
         return np.tile(weights.T @ B, (A.shape[0], 1, 1))
 
     def differentiated_gram(self, A: Vector) -> Differentiated:
-        return A @ A.T.copy(), lambda G: 2 * (G @ A)
+        def gradient(G: Vector) -> tuple[float, Vector]:
+            product = G @ A
+            return float(np.vdot(product, A)), 2 * product
+
+        return A @ A.T.copy(), gradient
 
 
 class Sinc(ProductKernel):

@@ -39,7 +39,7 @@ def test_values_and_gradients(inner, numbers, count):
     G, U = rng.normal(size=(300, 300)), np.zeros_like(A)
     U[:, :numbers], U[:, -count:] = rng.normal(size=(300, numbers)), radii
     ends = [np.vdot(G + G.T, kernel.block(A + t * U, A + t * U)) for t in (1e-7, -1e-7)]
-    slope = np.vdot(kernel.differentiated_gram(A)[1](G + G.T), U)
+    slope = np.vdot(kernel.differentiated_gram(A)[1](G + G.T)[1], U)
     assert slope == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-3)
 
 

@@ -37,7 +37,8 @@ def test_first_derivatives_follow_the_values(kernel):
     G = B @ B.T
     assert_allclose(gram, kernel.block(A, A))
     change = slope(lambda t: np.vdot(G, kernel.block(A + t * U, A + t * U)))
-    assert np.vdot(gradient(G), U) == pytest.approx(change, rel=1e-5)
+    assert gradient(G)[0] == pytest.approx(np.vdot(G, gram))
+    assert np.vdot(gradient(G)[1], U) == pytest.approx(change, rel=1e-5)
     assert kernel.is_smooth(A) == (kernel in SMOOTH)
 
 

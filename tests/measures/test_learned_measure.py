@@ -97,7 +97,7 @@ def test_parameter_gradients_are_those_of_the_finished_bands(rng, monkeypatch):
         parameter.value += 0.2 * rng.normal(size=parameter.value.shape)
     outer = precision(RBF()(rng.normal(size=(30, 2))), np.ones(30))
     monkeypatch.setattr(_mixture, "kernel_gradient", lambda *_: outer.copy())
-    model.add_gradients(np.arange(30))
+    model.add_gradients(np.tile(np.arange(30), (2, 1)))
 
     def loss():
         total = sum(band.weight() for band in model.bands)

@@ -11,8 +11,8 @@ from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
 from sklearn_rkbs.measures.learned._curves import Line
 from sklearn_rkbs.measures.learned._levels import Levels
 
-#: Takes a loss's gradient in the sum of all bands' matrices, and returns those in what
-#: bands share: the relevance, and the values of the curve.
+#: Takes a loss's gradient in a band's embedded rows, and returns those in what bands
+#: share: the relevance, and the values of the curve.
 Backward: TypeAlias = Callable[[Vector], tuple[Vector, Vector]]
 
 # With more inputs than this, a matrix that mixes them has too many entries to learn.
@@ -96,6 +96,8 @@ class Band:
             if np.median(whitening.variances) < _COLLINEAR:
                 self.whitening = whitening
                 self.parameters.append(whitening.power)
+        #: The kernel between embedded rows, which no parameter changes.
+        self.form = self.finished(0)
 
     def weight(self) -> float:
         """Return the weight, before the weights are scaled to sum to 1."""
@@ -104,35 +106,41 @@ class Band:
     def scales(self) -> tuple[Vector, Vector]:
         """Return the factor of each number, and the radius of each level."""
         logs = self.log_scale.value + self.log_scales.value + self.relevance.value
-        numbers, categories = np.split(logs, [self.width])
-        levels = categories[self.levels.categories] + self.log_radii.value[:, 0]
-        return self.first_scale * np.exp(numbers), self.first_radius * np.exp(levels)
+        levels = logs[self.width + self.levels.categories] + self.log_radii.value[:, 0]
+        numbers = self.first_scale * np.exp(logs[: self.width])
+        return numbers, self.first_radius * np.exp(levels)
 
-    def embedded(self, rows: Indices | slice) -> tuple[Kernel, Vector]:
-        """Return the kernel, and the rows as it embeds them."""
-        kernel = self.finished(0)
-        warped = np.hstack([self.curve.values(rows), self.levels.codes[rows]])
-        return kernel, kernel.embed(warped)
+    def forward(self, values: Vector, rows: Indices | slice) -> tuple[Vector, Backward]:
+        """Embed rows as ``form`` reads them, given the curve's values there."""
+        (scales, radii), whitened = self.scales(), values
+        if self.whitening:
+            whitening, derivative = self.whitening.matrices()
+            whitened = values @ whitening
+        numbers = scaled = whitened * scales
+        if self.mixing:
+            numbers = scaled + scaled @ self.mixing.value
+        codes, radii = self.levels.codes[rows], radii.take(self.levels.places[rows])
 
-    def forward(self, rows: Indices) -> tuple[Vector, Backward]:
-        """Return the kernel matrix of the rows, and what takes the sum's gradient."""
-        kernel, embedded = self.embedded(rows)
-        gram, to_rows = kernel.differentiated_gram(embedded)
-        radii = slice(embedded.shape[1] - self.levels.codes.shape[1], None)
-
-        def backward(outer: Vector) -> tuple[Vector, Vector]:
-            self.log_weight.gradient += self.weight() * np.vdot(outer, gram)
-            gradient = self.weight() * to_rows(outer)
-            by_number, by_value = self._through_numbers(gradient[:, : self.width], rows)
-            by_radius = gradient[:, radii] * embedded[:, radii]
+        def backward(gradient: Vector) -> tuple[Vector, Vector]:
+            by_radius = gradient[:, self.width + 2 * codes.shape[1] :] * radii
             by_level = self.levels.totals(by_radius, rows)
             self.log_radii.gradient[:, 0] += by_level * self.levels.common
-            by_input = np.append(by_number, by_radius.sum(axis=0))
+            gradient = gradient[:, : self.width]
+            if self.mixing:
+                self.mixing.gradient += scaled.T @ gradient
+                gradient = gradient + gradient @ self.mixing.value.T
+            by_number = np.einsum("ij,ij->j", gradient, scaled)
+            by_input = np.concatenate([by_number, np.einsum("ij->j", by_radius)])
             self.log_scales.gradient += by_input
             self.log_scale.gradient += by_input.sum()
-            return by_input, by_value
+            gradient = gradient * scales
+            if self.whitening:
+                self.whitening.power.gradient += np.vdot(gradient, values @ derivative)
+                gradient = gradient @ whitening
+            return by_input, gradient
 
-        return gram, backward
+        # No level is new, so the shifts are never read.
+        return np.concatenate([numbers, codes, codes, radii], axis=1), backward
 
     def finished(self, place: int) -> Kernel:
         """Return the kernel, which reads curve number ``place`` of the warp."""
@@ -145,22 +153,3 @@ class Band:
             scale = self.whitening.matrices()[0] @ scale
         numbers, codes = np.split(place * inputs + np.arange(inputs), [self.width])
         return self.levels.joined(self.kernel(scale, columns=numbers), codes, radii)
-
-    def _through_numbers(
-        self, gradient: Vector, rows: Indices
-    ) -> tuple[Vector, Vector]:
-        """Pull a gradient back to the logarithms of the scales, and to the curves."""
-        whitened = values = self.curve.values(rows)
-        scales = self.scales()[0]
-        if self.whitening:
-            matrix, derivative = self.whitening.matrices()
-            whitened = values @ matrix
-        if self.mixing:
-            self.mixing.gradient += (whitened * scales).T @ gradient
-            gradient = gradient + gradient @ self.mixing.value.T
-        gradient = gradient * scales
-        by_number = np.einsum("ij,ij->j", gradient, whitened)
-        if self.whitening:
-            self.whitening.power.gradient += np.vdot(gradient, values @ derivative)
-            gradient = gradient @ matrix
-        return by_number, gradient

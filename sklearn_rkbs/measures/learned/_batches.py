@@ -6,25 +6,25 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
 
-# A step costs the cube of its batch. Only a large table repays more and larger steps:
-# one for every so many rows.
-LARGE_TABLE, _LARGE_BATCH, _ROWS_PER_STEP, _MOST_STEPS = 3000, 512, 60, 150
+# A batch costs its cube, and a larger one than this gains nothing for it.
+_LEAST_BATCH, _BATCH = 32, 384
+# Only a large table repays more steps: one for every so many rows.
+LARGE_TABLE, _ROWS_PER_STEP, _MOST_STEPS = 3000, 120, 75
 # More inputs than these take more steps. So do so many rows, whose solve is dear.
 _FEW_INPUTS, _HUGE_TABLE = 20, 25_000
-_LEAST_BATCH, _SMALL_BATCH, _SMALL_TABLE_STEPS = 32, 384, 50
-# Enough neighbours that most of them have their own nearest ones among the others.
-_NEIGHBOURHOOD = 128
+# So few leave each enough rows that most have their own nearest ones among the others.
+_NEIGHBOURHOODS = 4
 
 
 def schedule(size: int, inputs: int) -> tuple[int, int]:
-    """Return the rows in a batch and the number of steps."""
+    """Return the rows in a batch and the number of steps, each of two batches."""
     if size > LARGE_TABLE:
         steps = size / _ROWS_PER_STEP * max(inputs / _FEW_INPUTS, 1) ** 0.5
         most = _MOST_STEPS * (2 if size > _HUGE_TABLE else 1)
-        return _LARGE_BATCH, min(int(steps), most)
-    # Steps on all the rows would fit their noise too closely; halves do not.
-    batch = min(size, max(size // 2, _LEAST_BATCH), _SMALL_BATCH)
-    return batch, min(size // 3, _SMALL_TABLE_STEPS)
+        return _BATCH, min(int(steps), most)
+    # Steps on all the rows at once would fit their noise too closely; halves do not.
+    batch = min(size, max(size // 2, _LEAST_BATCH), _BATCH)
+    return batch, min(size // 6, LARGE_TABLE // _ROWS_PER_STEP)
 
 
 def random_batches(
@@ -47,11 +47,11 @@ def neighbourhoods(
     A random batch of a large table is far sparser than the rows of the final fit, so it
     favours too wide a kernel, and seldom holds a rare level twice.
     """
-    centers = rng.choice(size, batch // _NEIGHBOURHOOD, replace=False)
-    taken = np.zeros(size, bool)
+    centers = rng.choice(size, _NEIGHBOURHOODS, replace=False)
+    taken, count = np.zeros(size, bool), batch // _NEIGHBOURHOODS
     for row in similarities(centers):
         # Ties, which rounding would settle, go by chance.
         row *= 1 + 1e-6 * rng.random(size)
         row[taken] = -1
-        taken[np.argpartition(row, -_NEIGHBOURHOOD)[-_NEIGHBOURHOOD:]] = True
+        taken[np.argpartition(row, -count)[-count:]] = True
     return np.flatnonzero(taken)

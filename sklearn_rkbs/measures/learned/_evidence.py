@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, Vector
 from sklearn_rkbs._backend.threads import one_blas_thread
-from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs._linalg import lapack
+from sklearn_rkbs._linalg.compiled import mirror, weighted_sum
 from sklearn_rkbs._linalg.factors import Cholesky
 
 #: The range of the noise, as a multiple of the kernel's variance over the rows.
@@ -26,20 +27,13 @@ def precision(gram: Vector, ridge: Vector) -> Vector:
     It is the inverse of ``gram + diag(ridge)``, less the part that an unpenalised
     intercept takes up.
     """
-    lower = Cholesky(gram, ridge).lower
+    inverse = Cholesky(gram, ridge).lower
+    lapack.invert_factored(inverse)
     with one_blas_thread():
-        inverse, _ = lapack.dpotri(lower, lower=1, overwrite_c=1)
         totals = blas.dsymv(1.0, inverse, np.ones(len(gram)), lower=1)
-    _deflate_and_mirror(inverse.T, totals, totals / totals.sum())
+    lapack.add_square(inverse, -1 / float(totals.sum()), totals[:, None])
+    mirror(inverse.T)
     return inverse.T
-
-
-@compiled
-def _deflate_and_mirror(upper: Vector, left: Vector, right: Vector) -> None:
-    """Subtract an outer product from the upper triangle, and copy that to the lower."""
-    for i in range(len(upper)):
-        for j in range(i, len(upper)):
-            upper[i, j] = upper[j, i] = upper[i, j] - left[i] * right[j]
 
 
 def fit_evidence(
@@ -126,10 +120,7 @@ def _step(
         # The band has the freedom that the noise and the intercept leave.
         freedoms = np.array([len(y) - 1 - ridge @ diagonal])
     else:
-        total = weights[0] * grams[0]
-        for weight, gram in zip(weights[1:], grams[1:], strict=True):
-            total += weight * gram
-        inverse = precision(total, ridge)
+        inverse = precision(weighted_sum(weights, grams), ridge)
         dual, diagonal = inverse @ y, inverse.diagonal()
         freedoms = np.array([np.vdot(inverse, gram) for gram in grams])
     # Each part grows by the energy that it carries over the freedom that it uses.

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import softmax
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._backend.threads import for_blocks, spans
+from sklearn_rkbs._linalg import lapack
+from sklearn_rkbs._linalg.compiled import mirror
 from sklearn_rkbs._outliers import repair, robust_deviations
 from sklearn_rkbs.measures.learned._evidence import precision
 from sklearn_rkbs.measures.learned._targets import Targets
@@ -29,8 +30,6 @@ _APART = 0.1
 _FIRST_SHARPNESS, _MOST_SHARPNESS, _NEWTON_STEPS = 2.0, 20.0, 5
 # Keeps a step finite where the loss has no curvature left.
 _DAMPING = 1e-5
-# Rows of the gradient that stay in the cache together.
-_BLOCK_ROWS = 96
 
 
 def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
@@ -79,17 +78,16 @@ def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:
     """
     diagonal = inverse.diagonal()[:, None]
     slopes = slopes / diagonal
-    left, right = inverse @ slopes, errors * diagonal
-    scales, gradient = np.vecdot(slopes, errors), np.empty_like(inverse)
-    first, second = np.hstack([left, right]) / 2, np.hstack([right, left])
-
-    def fill(rows: slice) -> None:  # One triangle of blocks gives the other.
-        rest = slice(rows.start, None)
-        part = (inverse[rows] * scales) @ inverse[rest].T
-        part -= first[rows] @ second[rest].T
-        gradient[rest, rows], gradient[rows, rest] = part.T, part
-
-    for_blocks(fill, spans(len(inverse), _BLOCK_ROWS))
+    left, right = inverse @ slopes / -2, errors * diagonal
+    gradient = np.hstack([left, right]) @ np.hstack([right, left]).T
+    scales = np.vecdot(slopes, errors)
+    # A symmetric product takes half the work, and so the signs go one at a time.
+    order, falling = np.argsort(scales), np.count_nonzero(scales < 0)
+    rows = inverse[order]
+    rows *= np.sqrt(np.abs(scales[order, None]))
+    lapack.add_square(gradient.T, -1.0, rows[:falling].T)
+    lapack.add_square(gradient.T, 1.0, rows[falling:].T)
+    mirror(gradient)
     return gradient
 
 

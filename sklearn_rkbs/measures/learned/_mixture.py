@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._backend.threads import map_blocks
+from sklearn_rkbs._backend.threads import map_blocks, spans
 from sklearn_rkbs._backend.verbosity import announce
+from sklearn_rkbs._linalg.compiled import weighted_sum
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Linear, MaternKernel
-from sklearn_rkbs.measures.learned._adam import Parameter, Tuning
+from sklearn_rkbs.measures.learned._adam import Adam, Parameter, Tuning
 from sklearn_rkbs.measures.learned._band import Band
 from sklearn_rkbs.measures.learned._batches import (
     LARGE_TABLE,
@@ -38,7 +39,7 @@ _LINEAR_WEIGHT = 0.4
 _SHORT_REACH, _SHORT_WEIGHT = 0.25, 0.5
 # Neighbours mean little until this share of the steps has found the relevant inputs.
 # They are sought under the measure of at most this many steps ago.
-_RANDOM_STEPS, _STALE_STEPS = 0.3, 10
+_RANDOM_STEPS, _STALE_STEPS = 0.3, 5
 # So many steps take up to a second.
 _ANNOUNCED_STEPS = 25
 # Just under the largest block that moves glibc's thresholds; see mallopt(3).
@@ -98,45 +99,63 @@ class Mixture:
         size = len(self.targets.values)
         batch, steps = schedule(size, len(self.relevance.value))
         batches, similarities = random_batches(size, batch, rng), None
+        adam = Adam(self.parameters, steps)
         for step in range(1, steps + 1):
             if step % _ANNOUNCED_STEPS == 1:
-                announce(f"learning the measure: batch {step}/{steps}")
+                announce(f"learning the measure: step {step}/{steps}")
             late = size > LARGE_TABLE and step > _RANDOM_STEPS * steps
             if late and (similarities is None or step % _STALE_STEPS == 0):
                 similarities = self.similarities()
-            if similarities and step % 2 == 0:
-                rows = neighbourhoods(similarities, size, batch, rng)
+            if similarities:
+                second = neighbourhoods(similarities, size, batch, rng)
             else:
-                rows = next(batches)
-            self.add_gradients(rows)
-            for parameter in self.parameters:
-                parameter.descend(step, steps)
+                second = next(batches)
+            self.add_gradients(np.array([next(batches), second]))
+            adam.descend()
 
     def similarities(self) -> Callable[[Indices], Vector]:
         """Return what gives the first band's kernel between some rows and all."""
-        kernel, A = self.bands[0].embedded(slice(None))
-        return lambda rows: kernel.block(A[rows], A)
+        band, rows = self.bands[0], slice(None)
+        A = band.forward(band.curve.values(rows), rows)[0]
+        return lambda rows: band.form.block(A[rows], A)
 
-    def add_gradients(self, rows: Indices) -> None:
-        """Add to each parameter the gradient that these rows estimate for all rows."""
-        # In float32 this would be quicker, but a change of units would then show.
-        targets = self.targets.take(rows)
-        weights = [band.weight() for band in self.bands]
-        ridge = np.exp(self.log_noise.value) / targets.weights
-        passes = map_blocks(lambda band: band.forward(rows), self.bands)
-        grams, backwards = zip(*passes, strict=True)
-        total = weights[0] * grams[0]
-        for weight, gram in zip(weights[1:], grams[1:], strict=True):
-            total += weight * gram
-        inverse = precision(total, ridge + NOISE_RANGE[0] * sum(weights))
-        outer = kernel_gradient(inverse, targets)
-        outer *= len(self.targets.values) / len(rows)
-        self.log_noise.gradient += outer.diagonal() @ ridge
-        # Bands share curves and the relevance, so those are added to on one thread.
-        shared = map_blocks(lambda backward: backward(outer), backwards)
-        for band, (by_input, by_value) in zip(self.bands, shared, strict=True):
+    def add_gradients(self, batches: Indices) -> None:
+        """Add to each parameter the gradient that batches estimate for all rows."""
+        rows = batches.ravel()
+        values = {curve: curve.values(rows) for curve in self.curves}
+        passes = [band.forward(values[band.curve], rows) for band in self.bands]
+        weights, noise = [b.weight() for b in self.bands], np.exp(self.log_noise.value)
+
+        def differentiate(span: slice) -> tuple[float, list[tuple[float, Vector]]]:
+            """Return the slope in the noise, and in each band's weight and rows."""
+            # In float32 this would be quicker, but a change of units would then show.
+            targets = self.targets.take(rows[span])
+            pairs = zip(self.bands, passes, strict=True)
+            grams, slopes = zip(
+                *(band.form.differentiated_gram(A[span]) for band, (A, _) in pairs),
+                strict=True,
+            )
+            ridge = noise / targets.weights
+            inverse = precision(
+                weighted_sum(np.array(weights), grams),
+                ridge + NOISE_RANGE[0] * sum(weights),
+            )
+            outer = kernel_gradient(inverse, targets)
+            return float(outer.diagonal() @ ridge), [slope(outer) for slope in slopes]
+
+        parts = map_blocks(differentiate, spans(len(rows), batches.shape[1]))
+        by_noise, by_band = zip(*parts, strict=True)
+        factor = len(self.targets.values) / len(rows)
+        self.log_noise.gradient += factor * sum(by_noise)
+        by_curve = {curve: np.zeros_like(each) for curve, each in values.items()}
+        for k, (band, (_, backward)) in enumerate(zip(self.bands, passes, strict=True)):
+            totals, gradients = zip(*(part[k] for part in by_band), strict=True)
+            band.log_weight.gradient += factor * weights[k] * sum(totals)
+            by_input, by_value = backward(factor * weights[k] * np.vstack(gradients))
             self.relevance.gradient += by_input
-            band.curve.add_gradient(by_value, rows)
+            by_curve[band.curve] += by_value
+        for curve, gradient in by_curve.items():
+            curve.add_gradient(gradient, rows)
 
     def finished(self, trends: Vector | bool = False) -> tuple[Bands, float]:
         """Return the bands, which work on raw inputs, and their noise.

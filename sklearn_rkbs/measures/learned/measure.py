@@ -64,9 +64,10 @@ class LearnedMeasure(BaseEstimator):
 
     Notes
     -----
-    The descent takes up to 50 batches of 384 rows. Above 3,000 rows it takes up to 150
-    of 512, or 300 above 25,000; once the relevant inputs are known, every other batch
-    is then the nearest neighbours of four rows, which are as dense as the whole table.
+    A step of the descent takes two batches of up to 384 rows, on a thread each. There
+    are up to 25 steps; above 3,000 rows up to 75, and above 25,000 up to 150. On those
+    tables, once the relevant inputs are known, the second batch is the nearest
+    neighbours of four rows, which are as dense as the whole table.
     Gross outliers in y are clipped in its loss. ``noise_`` comes from the marginal
     likelihood of at most 1,500 rows.
 
@@ -179,6 +180,7 @@ def learn_bands(
     return bands, noise * float(weights[weights > 0].mean())
 
 
+@block_threads()
 def _narrow(
     X: Array, y: Vector, weights: Vector, categorical: Vector, rng: np.random.Generator
 ) -> tuple[Bands, float]:
@@ -195,8 +197,7 @@ def _narrow(
         return Bands([Gaussian(0.0)], np.ones(1), Clip(zeros, zeros)), 1.0
     if targets.values.size == 0:
         return mixture.finished()
-    with block_threads():
-        mixture.learn(rng)
+    mixture.learn(rng)
     bands, noise = mixture.finished()
 
     rows = draw_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)
