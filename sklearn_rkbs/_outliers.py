@@ -53,11 +53,16 @@ def robust_deviations(errors: Vector, weights: Vector, majority: Vector) -> Vect
     Those ``at_majority`` do not count, unless there are no others.
     """
     counted = ~majority | majority.all(axis=0)
-    sizes = [
+    if counted.all() and not np.ptp(weights):  # One quick sort gives the same.
+        place = min(_BULK * len(errors) - 0.5, len(errors) - 1)
+        sizes, below = np.sort(np.abs(errors.T), axis=1), int(place)
+        low, high = sizes[:, below], sizes[:, min(below + 1, len(errors) - 1)]
+        return (low + (place - below) * (high - low)) / _BULK_WIDTH
+    bulks = [
         quantile(np.abs(column[rows]), weights[rows], _BULK)
         for column, rows in zip(errors.T, counted.T, strict=True)
     ]
-    return np.array(sizes) / _BULK_WIDTH
+    return np.array(bulks) / _BULK_WIDTH
 
 
 def repair(

@@ -22,13 +22,14 @@ from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.sample import Fit
 from sklearn_rkbs._fit.warm import WarmStart
 from sklearn_rkbs._linalg.systems import SystemSolver
-from sklearn_rkbs._solver import Options, Problem, Solution, Strength, WarmPath
+from sklearn_rkbs._norms.sampled import SampledSpace
+from sklearn_rkbs._solver import Iterate, Options, Problem, Solution, Strength, WarmPath
 from sklearn_rkbs.exceptions import ConflictError
 from sklearn_rkbs.measures.discrete import Nodes
 
-# Pairs of classes of these sizes are too small for threads within, and large enough to
+# Pairs of classes of these sizes gain less from threads within, and are large enough to
 # free the GIL. It takes some of them to pay for threads, which take a few at a time.
-_THREADED_ROWS, _THREADED_TASKS, _BATCH = (600, 3000), 10, 3
+_THREADED_ROWS, _THREADED_TASKS, _BATCH = (600, 6000), 10, 3
 # A solve that only shows where the mass lies may be this rough.
 _ROUGH_TOL = 1e-3
 
@@ -146,6 +147,7 @@ def _solve_tasks(
         # Targets on the same rows of a Hilbert space share a factorisation.
         fits, systems, shared = [], SystemSolver(), sample.space(p)
         shared = shared.summed() if len(indices) > 1 else shared
+        joint = {} if start else _joint_starts(plan, shared, indices)
         for index in progress.while_wanted(indices):
             task, earlier = plan.tasks[index], start.fits[index] if start else None
             space = shared
@@ -153,16 +155,34 @@ def _solve_tasks(
                 eta = earlier.eta if start and earlier and p == start.p else None
                 space = sample.space(p, task.rows, eta)
             problem = task.problem(space, settings.fit_intercept, systems)
-            point = task.resume(problem, earlier) if earlier else None
+            point = task.resume(problem, earlier) if earlier else joint.get(index)
             with progress.problem(index, count) as report, _naming_rows(plan):
                 options = replace(settings.options, report=report)
                 solution = _solver.solve(
                     problem, settings.regularizer, plan.strengths[index], options, point
                 )
+                if joint:  # That was its first step.
+                    solution = replace(solution, n_iter=max(solution.n_iter, 1))
                 fits.append(_finish(plan, index, problem, solution, options, limits))
         return fits
 
     return _in_batches(solve_batch, plan) if count > 1 else solve_batch(range(1))
+
+
+def _joint_starts(
+    plan: Plan, space: SampledSpace, indices: range
+) -> dict[int, Iterate]:
+    """Return a start for each of some targets, or none."""
+    settings, tasks = plan.settings, [plan.tasks[k] for k in indices]
+    if not settings.loss.squared or any(task.rows is not None for task in tasks):
+        return {}
+    points = _solver.joint_starts(
+        [task.problem(space, settings.fit_intercept) for task in tasks],
+        settings.regularizer,
+        [plan.strengths[k] for k in indices],
+        settings.options,
+    )
+    return dict(zip(indices, points, strict=True)) if points else {}
 
 
 def _in_batches(solve_batch: Callable[[range], list[Fit]], plan: Plan) -> list[Fit]:

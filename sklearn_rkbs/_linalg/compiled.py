@@ -244,11 +244,7 @@ def mirror(upper: Array) -> None:
 
 
 @compiled
-def upper_triangle(matrix: Array) -> Array:
-    """Return ``np.triu(matrix)``, which takes several times as long."""
-    out = np.zeros_like(matrix)
+def clear_lower(matrix: Array) -> None:
+    """Write zeros below the diagonal."""
     for i in range(len(matrix)):
-        row, source = out[i, i:], matrix[i, i:]
-        for j in range(row.size):
-            row[j] = source[j]
-    return out
+        matrix[i, :i] = 0

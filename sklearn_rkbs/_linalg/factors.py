@@ -16,7 +16,7 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.threads import one_blas_thread, spans
 from sklearn_rkbs._linalg import lapack
-from sklearn_rkbs._linalg.compiled import upper_triangle
+from sklearn_rkbs._linalg.compiled import clear_lower
 
 # A device inverts diagonal blocks of this size, and multiplies by the rest.
 _DEVICE_PANEL = 1024
@@ -76,8 +76,10 @@ class Cholesky:
         return out
 
     def inverse_root(self) -> Vector:
-        """Return the upper triangular ``inv(L).T`` of a float64 matrix on the host."""
-        root = upper_triangle(self.lower.T)
+        """Return the upper triangular ``inv(L).T`` on the host, in the place of L."""
+        root = self.lower.T
+        del self.lower
+        clear_lower(root)
         lapack.invert_triangle(root.T)
         return root
 

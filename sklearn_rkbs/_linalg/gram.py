@@ -90,7 +90,7 @@ class Gram(ABC):
 
     @abstractmethod
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
-        """Return ``H[:, columns] @ values``."""
+        """Return ``H[:, columns] @ values``. Whole kernels take a matrix of values."""
 
     @abstractmethod
     def restrict(self, rows: Indices | None) -> "Gram":
@@ -155,7 +155,7 @@ class BlockGram(Gram):
         factorable = self.size**2 * itemsize <= STORED_BYTES
         if self.size > (DIRECT_ROWS // 2 if self.single else DIRECT_ROWS):
             most = STORED_BYTES // (8 * self.size)
-            rank = min(int(6 * self.size**0.5), most)
+            rank = self.usual_rank
             yield self._nystroem(ridge, rank), self._cost_of_factor()
             if not factorable:
                 yield self._nystroem(ridge, min(4 * rank, most)), LAST_ATTEMPT
@@ -166,26 +166,33 @@ class BlockGram(Gram):
         """Return about how many products cost as much as a Cholesky factor."""
         return self.size // 50
 
-    def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
-        # A row with more ridge than kernel matters that much less to the system.
-        weights = 1 / (ridge + self.mean_diagonal)
+    @property
+    def usual_rank(self) -> int:
+        """That of a Nystroem approximation, which then costs a few dozen products."""
+        return min(int(6 * self.size**0.5), STORED_BYTES // (8 * self.size))
+
+    def nystroem_features(self, weights: Vector, rank: int) -> tuple[Array, float]:
+        """Return F with H about ``F @ F.T``, and the mean diagonal that it misses."""
         rows = systematic_sample(weights, rank)[0]
-        rank = len(rows)
         columns = self.block(rows, None).T
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
         factor = Cholesky(
-            with_precision(take(columns, rows), False), rank * rounding / 30
+            with_precision(take(columns, rows), False), len(rows) * rounding / 30
         )
         if self.single and on_host(columns):  # A product is faster than a solve.
             features = np.asfortranarray(columns)
             multiply_by_transposed(features, like(factor.inverse_root(), columns).T)
         else:
             features = factor.whiten(with_precision(columns, False))
-        del columns
-        captured = squared_lengths(features)
-        captured = np.average(captured, weights=weights)
+        captured = np.average(squared_lengths(features), weights=weights)
+        return features, max(self.mean_diagonal - captured, rounding)
+
+    def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
+        # A row with more ridge than kernel matters that much less to the system.
+        weights = 1 / (ridge + self.mean_diagonal)
+        features, missed = self.nystroem_features(weights, rank)
         # What the landmarks miss acts like more ridge.
-        ridge = ridge + max(self.mean_diagonal - captured, rounding)
+        ridge, rank = ridge + missed, features.shape[1]
         # The ridge must be clear of what float32 adds to the moment.
         single = self.single and ridge.min() > 3e-6 * self.size * self.mean_diagonal
         matrix = RowMatrix(with_precision(features, single), rank, single=bool(single))
@@ -210,7 +217,7 @@ class DenseGram(BlockGram):
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         values, columns = _worth_gathering(values, columns, self.size)
-        return to_host(like(values, self.matrix) @ take(self.matrix, columns))
+        return to_host(take(self.matrix, columns).T @ like(values, self.matrix))
 
     def restrict(self, rows: Indices | None) -> Gram:
         return self if rows is None else DenseGram(self.block(rows, rows))
@@ -276,7 +283,7 @@ class KernelGram(BlockGram):
         return sum(Z.shape[1] for *_, Z in self.bands if on_host(Z))
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
-        out = np.zeros(self.size)
+        out = np.zeros((self.size, *values.shape[1:]))
         for weight, kernel, Z in self.bands:
             out += kernel.product(Z, take(Z, columns), weight * values)
         if self.signs.size:

@@ -27,7 +27,7 @@ _PREFIXES = {np.dtype(np.float32): "s", np.dtype(np.float64): "d"}
 # LAPACK inverts a triangle at a third of the speed of a product, so it gets small ones.
 _SMALL_TRIANGLE = 128
 # A matrix of this order repays threads. They share a panel of columns, by strips.
-_THREADED, _PANEL, _STRIP = 600, 128, 768
+_THREADED, _PANEL, _STRIP = 1000, 128, 768
 
 
 @functools.cache

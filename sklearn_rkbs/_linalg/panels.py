@@ -16,7 +16,7 @@ from sklearn_rkbs._backend.arrays import (
     like,
     on_host,
     take,
-    to_host,
+    to_numpy,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, for_blocks, map_blocks, spans
 from sklearn_rkbs._linalg.compiled import compiled
@@ -63,14 +63,14 @@ class _Triangle(BlockGram):
         x, count = like(values, self.panels[0]), 2 * (self.size // _GROUP_ROWS + 1)
 
         def group(first: int) -> Vector:
-            out = np.zeros(self.size)
+            out = np.zeros(values.shape)
             parts = self.spans[first::count], self.panels[first::count]
             for span, panel in zip(*parts, strict=True):
-                if self.on_host:
+                if self.on_host and x.ndim == 1:
                     _add_both_products(panel, x, out)
                 else:
-                    out[span] += to_host(panel @ x[: span.stop])
-                    out[: span.start] += to_host(x[span] @ panel)[: span.start]
+                    out[span] += to_numpy(panel @ x[: span.stop, ...])
+                    out[: span.start] += to_numpy(panel.T @ x[span, ...])[: span.start]
             return out
 
         return np.sum(map_blocks(group, range(count), self.on_host), axis=0)
@@ -134,7 +134,7 @@ class _StoredCells(Gram):
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         if columns is not None:
             values = np.bincount(columns, values, self.size)
-        out = self.gram.low_rank @ (self.gram.signs * (values @ self.gram.low_rank))
+        out = (self.gram.low_rank * self.gram.signs) @ (self.gram.low_rank.T @ values)
         for rows, triangle in self.parts:
             out[rows] += triangle.multiply(values[rows])
         return out

@@ -88,6 +88,10 @@ class Components(ABC):
     def lift(self, a: Vector) -> Vector:
         """Return an array, linear in a, from which the methods below are cheap."""
 
+    def lifts(self, duals: Vector) -> Vector:
+        """Return the ``lift`` of each row."""
+        return np.array([self.lift(a) for a in duals])
+
     @abstractmethod
     def squares(self, a: Vector, lifted: Vector) -> Vector:
         """Return a' K_k a for each k."""
@@ -166,6 +170,9 @@ class BandComponents(Components):
             if not kernel.definite and lifted[k] @ a < -noise:
                 raise IndefiniteKernelError
         return lifted
+
+    def lifts(self, duals: Vector) -> Vector:
+        return np.stack([k.product(Z, Z, duals.T).T for k, Z in self.bands], axis=1)
 
     def squares(self, a: Vector, lifted: Vector) -> Vector:
         return np.maximum(lifted @ a, 0)

@@ -8,7 +8,7 @@ from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import STORED_BYTES
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, Gram
-from sklearn_rkbs._norms.components import Components, FeatureComponents
+from sklearn_rkbs._norms.components import BandComponents, Components, FeatureComponents
 from sklearn_rkbs._norms.weighting import (
     Fixed,
     Frozen,
@@ -94,13 +94,16 @@ class SampledSpace(Space):
     def summed(self) -> "SampledSpace":
         """Return the space for many solves: at p = 2, with its bands added up once."""
         components = self.components
-        several = components.computes_kernels and len(self.weights) > 1
+        several = isinstance(components, BandComponents) and len(self.weights) > 1
         if not (self.hilbert and several and components.size <= _SUMMED_ROWS):
             return self
         return replace(self, components=_SummedBands(components, self.weights))
 
     def lift(self, a: Vector) -> Vector:
         return self.components.lift(a)
+
+    def lifts(self, duals: Vector) -> Vector:
+        return self.components.lifts(duals)
 
     def element(self, a: Vector, lifted: Vector) -> "SampledElement":
         return SampledElement(self, a, lifted)
@@ -220,11 +223,16 @@ class SampledElement(Element):
 class _SummedBands(Components):
     """The weighted sum of the bands as one stored matrix, shared evenly among them."""
 
+    computes_kernels = True
+
     def __init__(self, bands: Components, weights: Vector) -> None:
         self.bands, self.weights, self.size = bands, weights, bands.size
 
     def lift(self, a: Vector) -> Vector:
         return self._matrix.multiply(a) if a.any() else np.zeros(self.size)
+
+    def lifts(self, duals: Vector) -> Vector:
+        return self._matrix.multiply(duals.T).T.copy()
 
     def squares(self, a: Vector, lifted: Vector) -> Vector:
         return np.full(len(self.weights), max(a @ lifted, 0) / self.weights.sum())

@@ -5,7 +5,7 @@ which problem. ``WarmPath`` calls it for a series of strengths.
 """
 
 from sklearn_rkbs._solver.dual import fit_offsets, start_from
-from sklearn_rkbs._solver.entry import Strength, WarmPath, solve
+from sklearn_rkbs._solver.entry import Strength, WarmPath, joint_starts, solve
 from sklearn_rkbs._solver.interpolation import typical_diagonal
 from sklearn_rkbs._solver.problem import (
     Element,
@@ -33,6 +33,7 @@ __all__ = [
     "Strength",
     "WarmPath",
     "fit_offsets",
+    "joint_starts",
     "least_subgradient",
     "solve",
     "start_from",

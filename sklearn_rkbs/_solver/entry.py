@@ -12,6 +12,7 @@ from sklearn_rkbs._solver import (
     continuation,
     hard_margin,
     interpolation,
+    many_targets,
     methods,
     path_search,
 )
@@ -63,6 +64,23 @@ def solve(
                 return search(problem, regularizer, alpha, options, start)
             case _:
                 return continuation.minimize(problem, alpha, options, start)
+
+
+def joint_starts(
+    problems: list[Problem],
+    regularizer: Regularizer,
+    strengths: list[Strength],
+    options: Options,
+) -> list[Iterate] | None:
+    """Return a start for each target on one space, if it pays to find them together."""
+    values = np.array([each.value for each in strengths])
+    chosen = all(each.on_path for each in strengths)
+    finite = all(each.scale < np.inf for each in problems) and values.max() < np.inf
+    on_path = (regularizer.squared or chosen) and values.min() > 0 and finite
+    if not (on_path and options.max_iter and methods.share_products(problems, chosen)):
+        return None
+    with _threads(problems[0]):
+        return many_targets.starts(problems, values, options.tol)
 
 
 def _threads(problem: Problem) -> AbstractContextManager[Any]:

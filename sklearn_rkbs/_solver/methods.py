@@ -11,6 +11,8 @@ Method             Serves                        Because
                    without a margin              the constraints exactly.
 ``hard_margin``    alpha = 0 with a margin       The same holds for inequalities.
 ``path_search``    Any other phi                 Its minimiser is on the path of t^2.
+``many_targets``   Several ridge problems on     One product with the matrix serves
+                   the same rows and kernels     them all, and gives each a start.
 *To a series of steps; a method that stalls hands over to the next*
 ---------------------------------------------------------------------------------------
 ``group_newton``   p = 1 on explicit features,   Few features are in use, so a step
@@ -36,7 +38,7 @@ Method             Serves                        Because
 
 from enum import StrEnum
 
-from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, Gram
 from sklearn_rkbs._linalg.intercepts import is_separable
 from sklearn_rkbs._linalg.sparse import SparseGram
 from sklearn_rkbs._solver.problem import Element, Problem
@@ -46,6 +48,8 @@ from sklearn_rkbs.regularizers import Regularizer
 WHOLE_ROWS = 512
 # With more rows or more entries, sweeps leave the cache, and blocks on threads win.
 _SWEPT_ROWS, _SWEPT_ENTRIES = 4096, 2**17
+# A product with a matrix of values takes about as long as so many with a vector.
+_MANY_TARGETS = 5
 
 
 class Method(StrEnum):
@@ -72,6 +76,19 @@ def for_problem(problem: Problem, regularizer: Regularizer, alpha: float) -> Met
     if alpha == 0:
         return Method.HARD_MARGIN if problem.loss.has_margin else Method.INTERPOLATION
     return Method.DUAL if regularizer.squared else Method.PATH_SEARCH
+
+
+def share_products(problems: list[Problem], chosen: bool) -> bool:
+    """Tell whether ``many_targets`` serves problems on one space, with equal weights.
+
+    On few rows, strengths that were not ``chosen`` for us get their exact solutions.
+    """
+    first, size = problems[0], len(problems[0].design)
+    ridge = (
+        first.space.hilbert and first.space.computes_kernels and first.loss.quadratic
+    )
+    many = len(problems) >= _MANY_TARGETS
+    return ridge and many and size > (WHOLE_ROWS if chosen else DIRECT_ROWS)
 
 
 def for_steps(problem: Problem, start: Element) -> list[Method]:

@@ -64,6 +64,10 @@ class Space(ABC):
     def lift(self, a: Vector) -> Vector:
         """Return the costly part of ``element``: an array that is linear in a."""
 
+    def lifts(self, duals: Vector) -> Vector:
+        """Return the ``lift`` of each row."""
+        return np.array([self.lift(a) for a in duals])
+
     @abstractmethod
     def element(self, a: Vector, lifted: Vector) -> "Element":
         """Return the function that is dual to a. It must be cheap, and allow a = 0."""

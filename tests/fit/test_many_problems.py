@@ -47,6 +47,26 @@ def test_targets_that_share_a_summed_kernel_get_their_closed_form(rows):
         assert model.norm_[k] ** 2 == pytest.approx(exact @ gram @ exact, rel=1e-4)
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("kernel", ["rbf", "learned"])
+def test_many_targets_share_their_products_and_match_the_closed_form(
+    kernel, fit_intercept, monkeypatch
+):
+    rng, alphas = np.random.default_rng(0), np.geomspace(0.02, 5, 6)
+    y = np.c_[1e30 * Y, 1e-30 * Y, np.zeros(2100), np.sin(5 * X[:, :3])]
+    weights = rng.uniform(0.5, 3, 2100)
+    if kernel == "learned":
+        kernel = BanachKernelRidge().fit(X[:200], Y[:200]).measure_
+    model = BanachKernelRidge(alphas, kernel=kernel, p=2, fit_intercept=fit_intercept)
+    monkeypatch.setattr(newton, "descend", None)  # No target may need steps of its own.
+    model.set_params(tol=1e-5).fit(X, y, weights)
+    assert (model.n_iter_ == 1).all()
+    gram = kernel_of(model, X) + 1e6 * fit_intercept
+    for k in (0, 1, 2, 5):
+        exact = gram @ np.linalg.solve(gram + np.diag(alphas[k] / weights), y[:, k])
+        assert_allclose(model.predict(X)[:, k], exact, atol=1e-3 * np.ptp(y[:, k]))
+
+
 def test_the_default_search_narrows_on_many_rows_of_a_learned_kernel():
     search = BanachKernelRidgeCV(cv=2).fit(X[:520], Y[:520])
     alphas = search.cv_results_["param_alpha"]
@@ -114,6 +134,6 @@ def test_few_rows_never_rule_a_class_out():
 
 def test_verbose_shows_the_learning(capsys):
     BanachKernelRidge(verbose=1).fit(X[:200], Y[:200])
-    assert "learning the measure: batch 26/50\n" in capsys.readouterr().out
+    assert "learning the measure: step 21/25\n" in capsys.readouterr().out
     BanachKernelRidge().fit(X[:200], Y[:200])
     assert capsys.readouterr().out == ""

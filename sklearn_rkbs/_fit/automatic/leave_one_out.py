@@ -8,6 +8,7 @@ from scipy import linalg, special
 
 from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._backend.caching import cached_property
+from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._outliers import at_majority, repair
 
 _STEPS_A_DECADE = 3
@@ -56,7 +57,8 @@ class RidgePath:
             image = matrix @ unit
             image -= unit * (np.vdot(unit, image) / 2 + size)
             matrix -= np.hstack([unit, image]) @ np.hstack([image, unit]).T
-        values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
+        with one_blas_thread():
+            values, vectors = linalg.eigh(matrix, driver="evd", check_finite=False)
         kept = len(values) - fit_intercept
         self.values, self.vectors = np.maximum(values[:kept], 0), vectors[:, :kept]
         rounding = max(-_CLEAR * float(values[0]), _ROUNDING * size)

@@ -41,7 +41,7 @@ _SHORT_REACH, _SHORT_WEIGHT = 0.25, 0.5
 # They are sought under the measure of at most this many steps ago.
 _RANDOM_STEPS, _STALE_STEPS = 0.3, 5
 # So many steps take up to a second.
-_ANNOUNCED_STEPS = 25
+_ANNOUNCED_STEPS = 20
 # Just under the largest block that moves glibc's thresholds; see mallopt(3).
 _HEAP_BYTES = 31 * 2**20
 
