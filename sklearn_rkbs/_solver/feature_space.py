@@ -30,6 +30,8 @@ from sklearn_rkbs._solver.stiff import Coordinates
 _MOST_STEPS = 300
 # After so many steps whose descent is mere rounding, ``newton`` takes over.
 _PATIENCE = 3
+# A subset gets up to so many steps, until one gains this share of what chance would.
+_SUBSET_STEPS, _CHANCE = 8, 0.5
 
 
 class End(NamedTuple):
@@ -214,6 +216,31 @@ class _Descent:
 
         return long_search(slope, move.slope)
 
+    def solve_subset(self, share: float) -> None:
+        """Fit a share of the rows, about as closely as they agree with the others."""
+        progress, chosen = self.progress, self.progress.sampler.draws < share
+        rows = np.flatnonzero(chosen)
+        progress.z[rows] = self.predictions(rows)
+        for _ in range(_SUBSET_STEPS):
+            wanted, curvature = (each * chosen for each in self.response(progress.z))
+            move = self.direction(
+                _Model(wanted, progress.sampler.sample(curvature, share))
+            )
+            change = self.change(move, rows)
+            length = self.length(wanted, move, change)
+            self.u, self.b = self.u + length * move.du, self.b + length * move.db
+            progress.z += length * change
+            # By chance alone, each feature explains the noise of about one row.
+            chance = self.features.width * (wanted @ wanted)
+            if -move.slope * curvature.sum() < _CHANCE * chance:
+                return
+
+    def predictions(self, rows: Indices | None = None) -> Vector:
+        at = slice(None) if rows is None else rows
+        return (
+            self.start.values[at] + self.values(self.u, rows) + self.design[at] @ self.b
+        )
+
     def step(self, may_estimate: bool) -> End | None:
         """Take a step, and return the solution if it is found."""
         progress = self.progress
@@ -274,7 +301,7 @@ class _Descent:
         if rows is not None and progress.screen and progress.screen.holds(progress.z):
             return
         if progress.screen:
-            progress.z = self.start.values + self.values(self.u) + self.design @ self.b
+            progress.z = self.predictions()
         if self.features.compute:
             progress.screen = Screen.around(progress.z, change, self.response)
 
@@ -309,6 +336,7 @@ def descend(sub: Subproblem, state: State, stiff_at: Iterate | None) -> End | No
         stiff = Coordinates.of(sub, gram, stiff_at)
         state = state._replace(values=gram.features.dot(stiff.origin))
     gap, workspace = sub.progress(state)[0], problem.workspace
+    cold = workspace.rows is None and not state.a.any()
     if workspace.rows is None:
         sampler = Sampler(gram.size, gram.features.width)
         z = state.values + problem.design @ state.offsets
@@ -317,6 +345,10 @@ def descend(sub: Subproblem, state: State, stiff_at: Iterate | None) -> End | No
     # A gap that hardly moved shows that the last estimate of it was wrong.
     may_estimate = not (stiff or 0.5 * progress.gap < gap < 2 * progress.gap)
     descent, progress.gap = _Descent(sub, gram, state, progress, stiff), gap
+    if cold and gram.features.compute and problem.loss.smooth and not stiff:
+        for share in progress.sampler.growing_shares():
+            descent.solve_subset(share)
+        progress.z = descent.predictions()
     for _ in range(_MOST_STEPS):
         if solution := descent.step(may_estimate):
             return solution

@@ -16,10 +16,16 @@ _ROWS_PER_FEATURE = 16
 _CHEAP_WIDTH = 100
 # A step that meets this many times the sample's curvature shows a sample too small.
 _UNDERESTIMATE = 1.3
+# A cold start solves on subsets first: from this share of a sample's rows up to at most
+# that share of all. A step or two lead from each solution to the next.
+_FIRST_SUBSET, _LAST_SHARE, _GROWTH = 0.14, 0.4, 4
 
 
 class Sampler:
-    """Keeps a row with a chance that is in proportion to its curvature."""
+    """Keeps a row with a chance that is in proportion to the root of its curvature.
+
+    Where all rows have little curvature, each has the more leverage.
+    """
 
     def __init__(self, size: int, width: int) -> None:
         self.count = max(_ROWS_PER_FEATURE * width, _CHEAP_WIDTH * size // width)
@@ -27,15 +33,28 @@ class Sampler:
         self.draws = np.random.default_rng(0).random(size)
         self.pinned = np.zeros(size, dtype=bool)
 
-    def sample(self, curvature: Vector) -> Vector:
-        """Return an unbiased estimate of the curvature that is 0 on most rows."""
+    def growing_shares(self) -> list[float]:
+        """Return those of the rows to solve on in turn, before all of them."""
+        first = _FIRST_SUBSET * self.count / len(self.draws)
+        count = math.floor(math.log(_LAST_SHARE / first, _GROWTH)) + 1
+        return [first * _GROWTH**k for k in range(count)]
+
+    def sample(self, curvature: Vector, share: float = 1.0) -> Vector:
+        """Return an unbiased estimate of the curvature that is 0 on most rows.
+
+        It must be 0 already where the draw is not below ``share``.
+        """
         if np.count_nonzero(curvature) <= 2 * self.count:
             return curvature
-        level = np.inf
+        # About the root, in steps, so that few rows change their weight between calls.
+        roots = 4.0 ** (-(-np.frexp(curvature / (2 * curvature.max()))[1] // 4))
+        importance, level = curvature / roots, np.inf
         for _ in range(3):
-            level = np.minimum(curvature, level).sum() / self.count
-        drawn = np.maximum(curvature, level) * (curvature > level * self.draws)
-        return np.where(self.pinned, curvature, drawn)
+            level = np.minimum(importance, level).sum() / self.count
+        drawn = importance > level / share * self.draws
+        return np.where(
+            self.pinned, curvature, drawn * roots * np.maximum(importance, level)
+        )
 
     def review(self, true: Vector, assumed: float) -> None:
         """Take more rows if a step met more curvature than the sample showed."""
