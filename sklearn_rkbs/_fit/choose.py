@@ -27,6 +27,8 @@ from sklearn_rkbs.regularizers import Regularizer
 # A learned measure has its weights tuned at p = 2. A smaller p gains under 1% on that,
 # for three times the solver's work, which matters above so many rows in all problems.
 _SMALL_JOB = 2000
+# With less noise than this, the rounding of the bands' shares would exceed the errors.
+_NOISELESS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Plan:
 
 def choose(data: Data, settings: Settings, start: WarmStart | None = None) -> Plan:
     """Settle whatever the parameters leave open."""
-    settings = settle(data, settings)
+    p_is_open, settings = settings.p_is_open, settle(data, settings)
     choice, loss, targets = settings.measure, settings.loss, data.targets
     rows = data.rows.pooled() if loss.squared else data.rows
     schema = data.table.schema
@@ -70,10 +72,15 @@ def choose(data: Data, settings: Settings, start: WarmStart | None = None) -> Pl
             observations, loss, schema, choice.random_state
         )
         choice = replace(choice, kernel=learned.bands)
-    measure = choice.discretize(rows.X, targets.sample_weights(rows), settings.p)
+        noiseless = learned.noise < _NOISELESS * observations.weights.mean()
+        if p_is_open and noiseless and isinstance(settings.alpha, str):
+            settings = replace(settings, p=2.0)
+    # How the targets split equal inputs must not show, even in the rounding.
+    inputs = rows if loss.classifies else rows.pooled()
+    measure = choice.discretize(inputs.X, targets.sample_weights(inputs), settings.p)
     if settings.precomputed:
         measure = Bands([Precomputed(data.table.X)])
-    center = _center(measure, rows, settings)
+    center = _center(measure, inputs, settings)
     noise = learned.noise if learned else 0.0
     smooth = loss.squared or loss.gives_odds
     size = targets.largest_task(rows)

@@ -212,7 +212,7 @@ def _decay(distances):  # type: ignore[no-untyped-def]
     """Write it as 2^k times a polynomial; libm's call would stay scalar."""
     limits = np.finfo(distances.dtype.name)
     # The cutoffs keep products of two results clear of slow subnormal numbers.
-    degree, cutoff = (5, 40.0) if limits.bits == 32 else (10, 300.0)
+    degree, cutoff = (5, 40.0) if limits.bits == 32 else (11, 300.0)
     # The terms of (exp(-r) - 1) / r, so that exp(0) is exactly 1.
     series = Polynomial([(-1) ** k / math.factorial(k) for k in range(1, 20)])
     economised = series.convert([-_LOG_2 / 2, _LOG_2 / 2], Chebyshev).truncate(degree)

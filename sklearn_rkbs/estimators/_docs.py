@@ -27,7 +27,8 @@ p : float or "auto", default="auto"
     The exponent of the norm, finite and at least 1. A small p favours few
     components, and 1 sets the rest to exactly 0. ``"auto"`` is 2 with a kernel that
     scikit-learn has, and with ``kernel="auto"`` above 2,000 rows, counted once for each
-    target or other class. Otherwise it is 1.5. A single band is the same at every p.
+    target or other class, or with an automatic alpha on data without noise. Otherwise
+    it is 1.5. A single band is the same at every p.
 kernel : str, measure or callable, default="auto"
     ``"auto"`` learns bands from the training data; with a ``gamma`` it means
     ``"rbf"``. ``"rbf"``, ``"laplacian"``, ``"sinc"`` and

@@ -34,7 +34,7 @@ from sklearn_rkbs import (
     BanachPairwiseRegressor,
     BanachSVC,
 )
-from sklearn_rkbs._linalg import factors
+from sklearn_rkbs._linalg import factors, lapack
 from sklearn_rkbs.measures import Bands, Landmarks, Matern, Nodes
 
 
@@ -235,8 +235,8 @@ def test_model_keeps_nothing_of_the_users_measure(model):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_large_factorisations_go_by_panels_that_ctrl_c_can_end(dtype, monkeypatch):
-    monkeypatch.setattr(factors, "_AT_ONCE", 10)
-    monkeypatch.setattr(factors, "_PANEL", 7)
+    for name, size in [("_THREADED", 10), ("_PANEL", 7), ("_STRIP", 5)]:
+        monkeypatch.setattr(lapack, name, size)
     matrix, ridge = rbf_kernel(data_for(BanachSVC())[0]).astype(dtype), np.ones(30)
     lower = np.tril(factors.lower_factor(matrix, ridge))
     expected = np.linalg.cholesky(matrix + np.eye(30, dtype=dtype))

@@ -111,6 +111,13 @@ def test_other_problems_are_solved_in_that_space(model, monkeypatch):
     assert error < rmse(signal(new), model.fit(X, y).predict(new)) / 3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_data_without_noise_is_solved_in_one_step_at_p_2(seed):
+    X = np.random.default_rng(seed).normal(size=(300, 3))
+    model = BanachKernelRidge().fit(X, np.sin(2 * X[:, 0]) + np.tanh(X[:, 1]))
+    assert (model.p_, model.n_iter_) == (2, 1)
+
+
 def test_several_targets():
     X, y, new = design(80)
     predicted = BanachKernelRidge().fit(X, np.c_[y, np.exp(X[:, 3])]).predict(new)
