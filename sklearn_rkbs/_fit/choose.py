@@ -155,6 +155,7 @@ def _center(
     # Centring keeps digits. It changes a linear function by a constant, so there it
     # needs an intercept.
     centred = settings.fit_intercept or not isinstance(measure, Inputs)
+    centred &= not isinstance(measure, Bands)  # Kernels have their own.
     return center_of(rows.X, rows.weights) if centred else None
 
 

@@ -31,8 +31,10 @@ from sklearn_rkbs._linalg.lanes import at
 _LOOP_NUMBERS = 96
 # Sums move to float64 after this many terms, before float32 has lost digits.
 _SHORT_SUM = 16
-# A thread's task has about so many entries, and whole tiles of rows.
-_TASK_ENTRIES, _TILE_ROWS = 2**19, lanes.BYTES // 4
+# An exponential is as much work as so many inputs. So much work repays two threads.
+_EXPONENTIAL, _TASK_WORK = 12, 2**23
+# A task has whole tiles of rows.
+_MOST_TASKS, _TILE_ROWS = 64, lanes.BYTES // 4
 
 
 class Profile(IntEnum):
@@ -79,9 +81,10 @@ class Fused:
         unit = np.abs(weights).max(initial=TINY)  # Keeps float32 in range.
         form = int(self.profile), self.categories, like(weights / unit, A)
         A, B, out = plain(A), plain(B), np.zeros(len(A))
-        step = _TILE_ROWS * -(-_TASK_ENTRIES // (_TILE_ROWS * len(B)))
-        # Each task returns what its rows add to earlier ones, so few may be alive.
-        step = max(step, symmetric * _TILE_ROWS * (len(A) // _TILE_ROWS**2))
+        work = A.size * len(B) + _EXPONENTIAL * len(A) * len(B)
+        # An even number of tasks. Each returns what it adds to earlier rows, so few.
+        tasks = min(2 * int((work / _TASK_WORK) ** 0.5), _MOST_TASKS) or 1
+        step = _TILE_ROWS * -(-len(A) // (tasks * _TILE_ROWS))
 
         def fill(start: int) -> Vector:
             stop = min(start + step, len(A))

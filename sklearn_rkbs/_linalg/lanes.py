@@ -99,6 +99,7 @@ def _add_function(function: Any, name: str) -> None:
 _add_operator(operator.add, operator.iadd, "fadd")
 _add_operator(operator.sub, operator.isub, "fsub")
 _add_operator(operator.mul, operator.imul, "fmul")
+_add_operator(operator.truediv, operator.itruediv, "fdiv")
 _add_function(abs, "fabs")
 _add_function(math.sqrt, "sqrt")
 
@@ -143,6 +144,17 @@ def total(_: Any, lanes: Any) -> Any:
         return _built_in(
             builder, "vector.reduce.fadd", entry, entry(0), *values, fastmath=flags
         )
+
+    return lanes.dtype(lanes), generate
+
+
+@intrinsic
+def largest(_: Any, lanes: Any) -> Any:
+    """Return the largest of the lanes, of which none may be NaN."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        entry, flags = values[0].type.element, ("nnan", "nsz")
+        return _built_in(builder, "vector.reduce.fmax", entry, *values, fastmath=flags)
 
     return lanes.dtype(lanes), generate
 

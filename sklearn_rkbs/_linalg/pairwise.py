@@ -16,6 +16,7 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._backend.threads import block_entries, for_blocks, map_blocks, spans
+from sklearn_rkbs._linalg.elementwise import FEW_ROWS
 
 #: Gives the kernel matrix between two sets of rows.
 Block: TypeAlias = Callable[[Array, Array], Array]
@@ -27,7 +28,7 @@ Term: TypeAlias = tuple[float, Block, Array, Array]
 _THREADED_WORK, _COST_OF_ENTRY = 2**23, 16
 # More inputs make each tile a matrix product, which wants size more than cache, and a
 # nearly square shape.
-_NARROW_INPUTS, _WIDE_TILE_COLUMNS = 64, 2048
+_NARROW_INPUTS, _WIDE_TILE_COLUMNS, _DENSE_TILE_ROWS = 64, 2048, 640
 # Other tiles are long, but with enough rows to share the work done for each column.
 _TILE_ROWS, _TILE_COLUMNS = 128, 2**16
 # Below this many rows, the tiles on the diagonal leave symmetry little to save.
@@ -49,17 +50,26 @@ def _threaded(A: Array, B: Array, terms: int = 1) -> bool:
     return on_host(A) and work > _THREADED_WORK
 
 
+def _tile_size(A: Array) -> tuple[int, int]:
+    """Return the entries of a tile, and its most columns."""
+    if A.shape[1] <= _NARROW_INPUTS:
+        return block_entries(A), _TILE_COLUMNS
+    entries = block_entries(A, in_cache=False)
+    if isinstance(A, np.ndarray):  # Threads need several tiles.
+        return min(entries, _DENSE_TILE_ROWS**2), _DENSE_TILE_ROWS
+    return entries, _WIDE_TILE_COLUMNS
+
+
 def _tiles(A: Array, B: Array) -> tuple[list[slice], list[slice]]:
-    wide = A.shape[1] > _NARROW_INPUTS
-    entries = block_entries(A, in_cache=not wide)
-    most = min(B.shape[0], _WIDE_TILE_COLUMNS if wide else _TILE_COLUMNS)
-    columns = max(1, min(most, entries // min(max(A.shape[0], 1), _TILE_ROWS)))
+    entries, most = _tile_size(A)
+    rows = min(max(A.shape[0], 1), _TILE_ROWS)
+    most = most if rows > FEW_ROWS else _TILE_COLUMNS
+    columns = max(1, min(B.shape[0], most, entries // rows))
     return spans(A.shape[0], entries // columns), spans(B.shape[0], columns)
 
 
 def _square_tiles(A: Array) -> list[slice]:
-    entries = block_entries(A, in_cache=A.shape[1] <= _NARROW_INPUTS)
-    return spans(A.shape[0], int(entries**0.5))
+    return spans(A.shape[0], int(_tile_size(A)[0] ** 0.5))
 
 
 def kernel_matrix(terms: Sequence[Term]) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._solver.problem import Problem
-from sklearn_rkbs._solver.smo import KernelRows, directional_slopes, smo
+from sklearn_rkbs._solver.smo import KernelRows, directional_slopes, room_for, smo
 from sklearn_rkbs._solver.solution import Iterate
 
 # The rows that are kept have this many entries, 16 MiB: they stay in the last cache.
@@ -31,7 +31,7 @@ def descend(
     assert points is not None
     size, paired = len(points), problem.has_plain_intercept
     rows = KernelRows.of(points, min(size, _KEPT_ENTRIES // size))
-    kept = np.empty((len(rows.owners), rows.columns.shape[1]))
+    kept = room_for(len(rows.owners), size, points.dtype)
     a, values = start.a.copy(), factor * start.element.values
     ridge = np.zeros(size) if loss.ridge is None else loss.ridge
     box, reduction = (loss.lower, loss.upper, float(loss.epsilon)), _FIRST_REDUCTION

@@ -47,7 +47,7 @@ from sklearn_rkbs.regularizers import Regularizer
 #: Up to this many rows, all of them make one working set.
 WHOLE_ROWS = 512
 # With more rows or more entries, sweeps leave the cache, and blocks on threads win.
-_SWEPT_ROWS, _SWEPT_ENTRIES = 4096, 2**17
+_SWEPT_ROWS, _SWEPT_ENTRIES = 3200, 2**17
 # A product with a matrix of values takes about as long as so many with a vector.
 _MANY_TARGETS = 5
 

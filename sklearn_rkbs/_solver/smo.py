@@ -8,28 +8,24 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg import lanes
-from sklearn_rkbs._linalg.compiled import compiled, distances
+from sklearn_rkbs._linalg.compiled import (
+    compiled,
+    distances,
+    inlined,
+    new_tile,
+    transpose_into,
+)
 from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.lanes import at
 
-# The low bits of a packed score hold its index.
-_INDEX_BITS = 0xFFF
 # The slope toward a bound that is reached: finite, and so is its square.
 _BLOCKED = 1e150
 # Equal rows have no curvature between them, so their step goes to a bound.
 _LEAST_CURVATURE = 1e-12
-_LANES = lanes.BYTES // 8
-
-
-@numba.njit(inline="always")
-def _tagged(score: float, index: int) -> Any:
-    """Pack a score and its index into an integer that sorts like the score.
-
-    A maximum over integers vectorises, and an argmax over floats does not.
-    """
-    bits = np.float64(score).view(np.int64)
-    ordered = bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
-    return (ordered & ~_INDEX_BITS) | index
+# Twice this curvature is still finite in float32.
+_STEEP = 1e38
+# The sweeps see slopes in units of the first violation, and at most so many of those.
+_FAR = 1e15
 
 
 @numba.njit(inline="always")
@@ -39,12 +35,17 @@ def _kinks(a: float, lower: float, upper: float, epsilon: float) -> tuple[float,
     return _BLOCKED if a >= upper else rise, -_BLOCKED if a <= lower else fall
 
 
+@numba.njit(inline="always")
+def _scaled(slope: float, rise: float, fall: float, unit: float) -> tuple[float, float]:
+    return min((slope + rise) / unit, _FAR), max((slope + fall) / unit, -_FAR)
+
+
 class KernelRows(NamedTuple):
     """What it takes to compute rows of a Gaussian kernel, and where they are kept."""
 
     points: Vector
-    #: Their transpose, padded to whole lanes. So are the kept rows.
-    columns: Vector
+    #: Their transposes, one tile below the other.
+    tiles: Vector
     #: The place of each row among the kept ones, or -1; and the row in each place.
     places: Indices
     owners: Indices
@@ -54,36 +55,61 @@ class KernelRows(NamedTuple):
     @classmethod
     def of(cls, points: Vector, room: int) -> "KernelRows":
         """Return the rows with none kept yet."""
-        size, width = points.shape
-        columns = np.zeros((width, size + -size % _LANES))
-        columns[:, :size] = points.T
-        unset = np.full(size, -1), np.full(room, -1), np.full(1, -1)
-        return cls(plain(points), columns, *unset)
+        unset = np.full(len(points), -1), np.full(room, -1), np.full(1, -1)
+        return cls(points := plain(points), _tiles(points), *unset)
+
+
+@compiled
+def _tiles(points: Vector) -> Vector:
+    width, count = points.shape[1], lanes.count(points)
+    tiles = new_tile(-(-len(points) // count) * width, points)
+    for j in range(0, len(points), count):
+        transpose_into(tiles[j // count * width :][:width], points, j)
+    return tiles
+
+
+def room_for(rows: int, size: int, dtype: np.dtype) -> Vector:
+    """Return room for a matrix that ``smo`` sweeps: aligned rows of whole lanes."""
+    count = lanes.BYTES // dtype.itemsize
+    # Rows a power of 2 apart would compete for the same lines of the cache.
+    width = count * (-(-size // count) | 1)
+    room = np.empty(rows * width + count, dtype)
+    first = -room.ctypes.data % lanes.BYTES // dtype.itemsize
+    return room[first : first + rows * width].reshape(rows, width)
 
 
 @numba.njit
-def _row(H: Array, i: int, rows: Any, other: int, rises: Vector, falls: Vector) -> Any:
-    """Return a row of H. A new one takes the place of one that is at a bound."""
+def _new_row(H: Array, i: int, rows: Any, other: int, slopes: Vector) -> int:
+    """Compute a row of H in the place of one that is at a bound. Return that place."""
     if rows is None:
-        return H[i]
-    if rows.places[i] < 0:
-        place = rows.last[0]
-        for tried in range(2 * len(H)):
-            place = (place + 1) % len(H)
-            old = rows.owners[place]
-            if old < 0 or (
-                old != other and (rises[old] != falls[old] or tried > len(H))
-            ):
-                break
-        if old >= 0:
-            rows.places[old] = -1
-        rows.places[i], rows.owners[place], rows.last[0] = place, i, place
-        points, columns = rows.points, rows.columns
-        width, size = columns.shape
-        for j in range(0, size, _LANES):
-            squares = distances(at(points, i, 0), at(columns, 0, j), size, width, True)
-            lanes.store(at(H, place, j), lanes.decay(squares))
-    return H[rows.places[i]]
+        return i
+    place = rows.last[0]
+    for tried in range(2 * len(H)):
+        place = (place + 1) % len(H)
+        old = rows.owners[place]
+        if old < 0 or (
+            old != other and (slopes[0, old] != slopes[1, old] or tried > len(H))
+        ):
+            break
+    if old >= 0:
+        rows.places[old] = -1
+    rows.places[i], rows.owners[place], rows.last[0] = place, i, place
+    points, tiles = rows.points, rows.tiles
+    width, count = points.shape[1], lanes.count(H)
+    for j in range(0, len(points), count):
+        tile = at(tiles, j // count * width, 0)
+        squares = distances(at(points, i, 0), tile, count, width, True)
+        lanes.store(at(H, place, j), lanes.decay(squares))
+    return place
+
+
+@inlined
+def _place_of_largest(values: Any, starts: Any, counting: Any) -> int:
+    """Return the index of the largest value, given where each lane found its own."""
+    places = starts + lanes.load(counting, 0)
+    return int(
+        lanes.largest(lanes.where_equal(values, lanes.largest(values), places, 0))
+    )
 
 
 @compiled
@@ -101,71 +127,98 @@ def smo(
     most_steps: int,
     rows: KernelRows | None = None,
 ) -> tuple[int, Vector]:
-    """Minimise a quadratic plus epsilon |a| on a box of at most 4096 entries, in place.
+    """Minimise a quadratic plus epsilon |a| on a box, in place.
 
     The Hessian is ``factor * H + diag(ridge)`` and ``slopes`` the gradient. Given
-    ``rows``, H is only the room to keep some. With ``paired`` the sum of a is kept.
+    ``rows``, H is only the room to keep some. It is from ``room_for``, and the sweeps
+    take its precision. With ``paired`` the sum of a is kept.
     Stops once the worst violation of optimality has fallen by ``reduction``. Returns
     the number of steps, and the change in ``factor * H @ a``.
     """
-    n, first = a.size, a.copy()
-    # The slopes for raising and for lowering each entry, less the moves.
-    rises, falls, diagonal, moves = np.empty(n), np.empty(n), np.empty(n), np.zeros(n)
+    n, first, count = a.size, a.copy(), lanes.count(H)
+    least, most = _BLOCKED, -_BLOCKED
     for k in range(n):
         rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
-        rises[k], falls[k] = slopes[k] + rise, slopes[k] + fall
-        diagonal[k] = factor * (H[k, k] if rows is None else 1.0) + ridge[k]
+        least, most = min(least, slopes[k] + rise), max(most, slopes[k] + fall)
+    center = (least + most) / 2 if paired else 0.0
+    unit = max(most - center, center - least)
+    if not unit > 0:
+        return 0, np.zeros(n)
+    # The slopes for raising and for lowering each entry, less the moves; the moves; and
+    # the diagonal over the factor.
+    swept = new_tile(4 * (-(-n // count) | 1), H).reshape(4, -1)
+    rises, falls, moves, diagonal = swept[0], swept[1], swept[2], swept[3]
+    rises[n:], falls[n:], counting = _FAR, -_FAR, new_tile(1, H)
+    for k in range(n):
+        rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
+        rises[k], falls[k] = _scaled(slopes[k] - center, rise, fall, unit)
+        diagonal[k] = min(
+            (H[k, k] if rows is None else 1.0) + ridge[k] / factor, _STEEP
+        )
+    for k in range(count):
+        counting[0, k] = k
+    places = np.arange(n) if rows is None else rows.places
     up = down = goal = 0.0
-    flat = _LEAST_CURVATURE * factor
-    row_i = row_j = _row(H, 0, rows, 0, rises, falls)
+    row_i = row_j = places[0] if places[0] >= 0 else _new_row(H, 0, rows, 0, swept)
     for step in range(most_steps + 1):
         # Apply the last step and find the next entry to raise in one sweep.
-        best = -0x7FFFFFFFFFFFFFFF
-        for k in range(n):
-            move = moves[k] + up * row_i[k] - down * row_j[k]
-            moves[k] = move
-            best = max(best, _tagged(-move - rises[k], k))
-        i = best & _INDEX_BITS
-        least, row_i = moves[i] + rises[i], _row(H, i, rows, i, rises, falls)
+        best, starts = lanes.zeros(H) - 2 * _FAR, lanes.zeros(H)
+        for k in range(0, n, count):
+            one, other = lanes.load(at(H, row_i, k), 0), lanes.load(at(H, row_j, k), 0)
+            # Close rows have a long step, whose two terms would cancel.
+            move = lanes.load(at(swept, 2, k), 0) + down * (one - other)
+            move += (up - down) * one
+            lanes.store(at(swept, 2, k), move)
+            score = 0 - move - lanes.load(at(swept, 0, k), 0)
+            starts = lanes.where_less(best, score, k, starts)
+            best = lanes.where_less(best, score, score, best)
+        i = min(_place_of_largest(best, starts, at(counting, 0, 0)), n - 1)
+        least = float(moves[i] + rises[i])
+        row_i = places[i] if places[i] >= 0 else _new_row(H, i, rows, i, swept)
 
         # Its partner gains most in a second-order model (Fan, Chen and Lin, 2005).
-        best = 0
-        level, shared, own = (
-            (least, 2 * factor, diagonal[i]) if paired else (0.0, 0.0, 0.0)
-        )
-        for k in range(n):
-            gain = max(moves[k] + falls[k] - level, 0.0)
-            curvature = max(own + diagonal[k] - shared * row_i[k], flat)
-            best = max(best, _tagged(gain * gain / curvature, k))
-        j = best & _INDEX_BITS
-        excess = moves[j] + falls[j] - level
+        best, starts = lanes.zeros(H), lanes.zeros(H)
+        level, shared, own = least * paired, 2.0 * paired, float(diagonal[i]) * paired
+        for k in range(0, n, count):
+            gain = (
+                lanes.load(at(swept, 2, k), 0) + lanes.load(at(swept, 1, k), 0) - level
+            )
+            curve = own + lanes.load(at(swept, 3, k), 0)
+            curve -= shared * lanes.load(at(H, row_i, k), 0)
+            curve = lanes.where_less(curve, _LEAST_CURVATURE, _LEAST_CURVATURE, curve)
+            score = gain * abs(gain) / curve
+            starts = lanes.where_less(best, score, k, starts)
+            best = lanes.where_less(best, score, score, best)
+        j = min(_place_of_largest(best, starts, at(counting, 0, 0)), n - 1)
+        excess = float(moves[j] + falls[j]) - level
 
         violation = excess if paired else max(excess, -least)
         if step == 0:
             goal = reduction * violation
-        if violation <= goal or violation <= 0 or step == most_steps:
+        if not violation > max(goal, 0.0) or step == most_steps:
             break
 
         ceiling = min(upper[i], 0.0) if epsilon > 0 and a[i] < 0 else upper[i]
         floor = max(lower[j], 0.0) if epsilon > 0 and a[j] > 0 else lower[j]
+        length = unit / factor
         if paired:
-            curvature = max(own + diagonal[j] - shared * row_i[j], flat)
-            up = down = min(excess / curvature, ceiling - a[i], a[j] - floor)
+            curvature = max(own + diagonal[j] - shared * H[row_i, j], _LEAST_CURVATURE)
+            up = down = min(length * excess / curvature, ceiling - a[i], a[j] - floor)
         elif excess > -least:
-            up, down = 0.0, min(excess / diagonal[j], a[j] - floor)
+            up, down = 0.0, min(length * excess / diagonal[j], a[j] - floor)
         else:
-            up, down = min(-least / diagonal[i], ceiling - a[i]), 0.0
+            up, down = min(length * -least / diagonal[i], ceiling - a[i]), 0.0
         if up > 0:  # Bounds are met exactly, so that rows leave the support.
             a[i] = ceiling if up >= ceiling - a[i] else a[i] + up
         if down > 0:
             a[j] = floor if down >= a[j] - floor else a[j] - down
-            row_j = _row(H, j, rows, i, rises, falls)
-        up, down = factor * up, factor * down
+            row_j = places[j] if places[j] >= 0 else _new_row(H, j, rows, i, swept)
+        up, down = up / length, down / length
         for k in (i, j):
             rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
-            slope = slopes[k] + ridge[k] * (a[k] - first[k])
-            rises[k], falls[k] = slope + rise, slope + fall
-    return step, moves
+            slope = slopes[k] - center + ridge[k] * (a[k] - first[k])
+            rises[k], falls[k] = _scaled(slope, rise, fall, unit)
+    return step, unit * moves[:n].astype(np.float64)
 
 
 @partial(compiled, reordered=True)

@@ -12,7 +12,7 @@ from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.gram import BlockGram
 from sklearn_rkbs._solver.methods import WHOLE_ROWS
 from sklearn_rkbs._solver.problem import State, Subproblem
-from sklearn_rkbs._solver.smo import directional_slopes, smo
+from sklearn_rkbs._solver.smo import directional_slopes, room_for, smo
 
 # The matrix of a larger set no longer stays in the cache.
 _MOST_ROWS = 2048
@@ -24,6 +24,8 @@ _PARTIAL_REDUCTION = 0.05
 _LEAST_REDUCTION, _MOST_REDUCTION = 1e-3, 0.3
 # New rows get this share of the places that no free or violating row holds.
 _FRESH_SHARE = 0.8
+# One row in so many shows how large the worst violations are.
+_SAMPLED = 7
 # A dual vector this many times the size that the loss allows has run off.
 _RUNAWAY = 1e6
 # What Python's own work in a round, and in a Newton step, costs in kernel entries.
@@ -119,8 +121,20 @@ def _select(
     chosen = [kept]
     for violations in (up, down):
         violations[np.concatenate(chosen)] = -np.inf
-        chosen.insert(0, np.argpartition(violations, -count)[-count:])
+        chosen.insert(0, _largest(violations, count))
     return np.concatenate(chosen)
+
+
+def _largest(values: Vector, count: int) -> Indices:
+    """Return the places of so many of the largest values, or rarely of fewer.
+
+    A partition is slow on the many equal values of rows at a bound. A sample shows
+    which few are worth sorting.
+    """
+    sample = np.sort(values[::_SAMPLED])
+    least = sample[max(len(sample) - 2 * count // _SAMPLED - 2, 0)]
+    places = np.flatnonzero((values >= least) & (values > -np.inf))
+    return places[np.argsort(-values[places])[:count]]
 
 
 class HeldBlock:
@@ -140,16 +154,22 @@ class HeldBlock:
                 self._replace(stays, wanted[~np.isin(wanted, old, kind="table")])
                 return
         rows = wanted if size < self.gram.size else None
-        self.rows, self.matrix = wanted, self._block(rows, rows)
+        self.rows, block = wanted, self._block(rows, rows)
+        self._make_room(size, 0, block.dtype)
+        self.matrix[:size, :size] = block
+
+    def _make_room(self, size: int, known: int, dtype: np.dtype) -> None:
+        if size > len(self.matrix):
+            corner = self.matrix[:known, :known]
+            room = min(size + size // 4, self.gram.size)
+            self.matrix = room_for(room, room, dtype)
+            self.matrix[:] = 0  # The sweeps read on to the end of their lanes.
+            self.matrix[:known, :known] = corner
 
     def _replace(self, stays: Vector, fresh: Indices) -> None:
         """Put the fresh rows where the old ones do not stay, and then after them."""
         known, size = len(stays), int(stays.sum()) + len(fresh)
-        if size > len(self.matrix):
-            # Rows a power of 2 apart would compete for the same lines of the cache.
-            corner, room = self.matrix[:known, :known], (size + size // 4) | 16
-            self.matrix = np.empty((room, room), corner.dtype)
-            self.matrix[:known, :known] = corner
+        self._make_room(size, known, self.matrix.dtype)
         places = np.append(np.flatnonzero(~stays), np.arange(known, size))
         self.rows = np.resize(self.rows, size)
         self.rows[places] = fresh

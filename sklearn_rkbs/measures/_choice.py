@@ -67,6 +67,8 @@ _MOST_ROWS = MOST_ENTRIES // 4096
 _FEWEST_ROWS = 256
 # Entries with a smaller relative standard deviation are equal, up to rounding.
 _ROUNDING = 1e-15
+# A mean over fewer blocks of rows takes less time than starting threads.
+_THREADED_BLOCKS = 16
 # The median over this many rows gives the spacing well enough for a default.
 _PROBES = 64
 # Rows come in pairs if the second-nearest is this many times as far as the nearest. At
@@ -346,10 +348,13 @@ def _mean(X: Array, weights: Vector, function: RowFunction = lambda X: X) -> Vec
 
     def part(block: Array, shares: Vector) -> Vector:
         # Not by BLAS, whose threads would go on spinning well into the solve.
+        if on_host(block):
+            return np.einsum("i,ij->j", shares, function(block))
         terms = like(shares[:, None], block) * function(block)
         return to_host(namespace(block).sum(terms, axis=0))
 
-    return sum_rows(X, part, _step(X), weights / weights.sum())
+    many = X.shape[0] > _THREADED_BLOCKS * _step(X)
+    return sum_rows(X, part, _step(X), weights / weights.sum(), threaded=many)
 
 
 def center_of(X: Array, weights: Vector) -> Vector | None:
