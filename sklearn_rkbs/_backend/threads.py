@@ -110,8 +110,11 @@ def spans(size: int, step: int) -> list[slice]:
 @contextmanager
 def block_threads() -> Iterator[None]:
     """Hand BLAS's threads to the loops below. Idle, they would spin beside them."""
+    if _local.pool or _local.busy:  # Asking the libraries would cost more than a block.
+        yield
+        return
     with one_blas_thread() as threads:
-        if threads == 1 or _local.pool:
+        if threads == 1:
             yield
             return
         with ThreadPoolExecutor(threads, initializer=_start_helper) as pool:

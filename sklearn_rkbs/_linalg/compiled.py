@@ -25,6 +25,9 @@ _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
 #: For the helpers of an inner loop, which take pointers and lanes.
 inlined = numba.njit(forceinline=True, error_model="numpy")
 
+#: For helpers whose sums may be taken in any order, and so vectorise.
+summing = numba.njit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
+
 
 def compiled(
     function: Callable[..., Any], reordered: bool = False

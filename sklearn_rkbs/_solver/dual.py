@@ -19,6 +19,7 @@ from sklearn_rkbs._linalg.gram import DIRECT_ROWS, ZeroGram
 from sklearn_rkbs._losses import Loss
 from sklearn_rkbs._solver import (
     coordinates,
+    dense_newton,
     feature_space,
     group_newton,
     kernel_rows,
@@ -128,6 +129,16 @@ def _first_iterate(problem: Problem, strength: float, start: Iterate | None) -> 
         certified = _certify(problem, start)
         if certified.gap < _GOOD_START * certified.objective:
             return start
+    if (
+        problem.space.hilbert
+        and problem.loss.logistic
+        and strength < start.strength < math.inf
+    ):
+        # Its steps descend the primal, for which the same f is the best start.
+        a, lifted = (strength / start.strength * x for x in (start.a, start.lifted))
+        return Iterate(
+            a, lifted, problem.space.element(a, lifted), start.offsets, strength
+        )
     point = replace(_in_space(start, start.element.loosened()), strength=strength)
     # At a lower strength, the same a would blow f up. Shrink it while that pays.
     zeros = np.zeros_like(point.a)
@@ -370,6 +381,8 @@ def _step(
         state, done = working_sets.descend(sub, state)
     elif method is Method.COORDINATES:
         state, done = coordinates.descend(sub, state)
+    elif method is Method.DENSE_NEWTON:
+        state, done = dense_newton.descend(sub, state)
     if restart and not done:  # Only feature space can start from there.
         problem.workspace.coefficients = None
         return _step(problem, current, single, goal, advance)

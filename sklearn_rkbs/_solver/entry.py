@@ -21,6 +21,8 @@ from sklearn_rkbs._solver.problem import Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution
 from sklearn_rkbs.regularizers import Regularizer
 
+# The kernel matrix of so few rows wakes no threads.
+_FEW_ROWS = 90
 # Strengths that are closer magnify the points' errors, and ones further apart leave
 # the range where a polynomial fits.
 _LEAST_RATIO, _MOST_RATIO = 1.2, 4.0
@@ -84,6 +86,8 @@ def joint_starts(
 
 
 def _threads(problem: Problem) -> AbstractContextManager[Any]:
+    if len(problem.design) <= _FEW_ROWS and problem.space.computes_kernels:
+        return nullcontext()
     # Once woken, BLAS's threads would spin on the cores that the kernel's loops need.
     if problem.space.computes_kernels:
         return block_threads()

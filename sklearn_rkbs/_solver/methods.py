@@ -32,6 +32,8 @@ Method             Serves                        Because
 ``feature_space``  Far more rows than features   A step costs two passes over the rows.
 ``working_sets``   A box loss, a plain or no     Most rows sit at a bound, and their
                    intercept, cheap entries      entries are never needed.
+``dense_newton``   The log loss on a few rows    In one compiled loop, the steps cost
+                                                 less than Python's part of one.
 ``newton``         Every problem                 It needs only products with the matrix.
 =================  ============================  ======================================
 """
@@ -50,6 +52,8 @@ WHOLE_ROWS = 512
 _SWEPT_ROWS, _SWEPT_ENTRIES = 3200, 2**17
 # A product with a matrix of values takes about as long as so many with a vector.
 _MANY_TARGETS = 5
+# With more rows, LAPACK's factor and its reuse make up for Python.
+_DENSE_ROWS = 256
 
 
 class Method(StrEnum):
@@ -66,6 +70,7 @@ class Method(StrEnum):
     COORDINATES = "dual coordinate descent"
     FEATURE_SPACE = "Newton in feature space"
     WORKING_SETS = "working sets"
+    DENSE_NEWTON = "dense Newton"
     NEWTON = "semismooth Newton"
 
 
@@ -119,6 +124,9 @@ def for_subproblem(problem: Problem, gram: Gram, stiff: bool) -> Method:
             return Method.COORDINATES if plain and known else Method.NEWTON
         if factored.features.tall:
             return Method.FEATURE_SPACE
+    few = gram.size <= _DENSE_ROWS and gram.blockwise and not gram.single
+    if loss.logistic and few and problem.has_plain_intercept:
+        return Method.DENSE_NEWTON
     cheap = gram.suits_working_sets or gram.size <= WHOLE_ROWS
     if loss.has_bounds and plain and gram.blockwise and cheap:
         return Method.WORKING_SETS

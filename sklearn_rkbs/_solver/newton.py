@@ -10,11 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.optimize import brentq
 
-from sklearn_rkbs._backend.arrays import TINY, Vector, to_host
-from sklearn_rkbs._backend.threads import one_blas_thread
+from sklearn_rkbs._backend.arrays import TINY, Vector
 from sklearn_rkbs._linalg.intercepts import is_separable
 from sklearn_rkbs._linalg.systems import SaddleSystem
 from sklearn_rkbs._losses import Axes, Loss
@@ -28,8 +26,6 @@ _PATIENCE = 12
 _RTOL, _EXACT_RTOL = 1e-4, 1e-10
 # Far from the optimum, a loss that is not quadratic makes more digits than these vain.
 _FAR_RTOL = 0.02
-# Up to so many rows a factor costs less than keeping one does.
-_DENSE_ROWS = 300
 # A row with less than this share of the curvature stays out of the linear system.
 _FLAT = 1e-9
 # Each solved smoothing narrows the next by this. More would cost more steps on it.
@@ -255,10 +251,6 @@ def descend(sub: Subproblem, state: State) -> State:
     loss = sub.problem.loss
     origin, state = state, _sound_start(sub, state)
     gap, goal = sub.progress(state)
-    if gap > goal and (quick := _dense_steps(sub, state, goal)):
-        quick_gap, quick_goal = sub.progress(quick)
-        if quick_gap < gap:
-            state, gap, goal = quick, quick_gap, quick_goal
     best, best_gap, idle = state, gap, 0
     # The smoothing rounds each kink over this width, in the units of z.
     width = min(gap, sub.problem.scale) / loss.weights.sum()
@@ -276,7 +268,7 @@ def descend(sub: Subproblem, state: State) -> State:
         state, length = smoothed.step(state, rtol if loss.smooth else _RTOL)
         if not np.isfinite(state.values).all():
             break
-        candidate = _within_domain(sub, state)
+        candidate = within_domain(sub, state)
         gap, goal = sub.progress(candidate)
         idle = 0 if gap < PROGRESS * best_gap else idle + (length >= 1)
         if gap < best_gap:
@@ -294,39 +286,6 @@ def descend(sub: Subproblem, state: State) -> State:
             width *= _SMOOTHING_DECAY
             smoothed, fresh = _smooth(sub, wanted, width), True
     return best
-
-
-def _dense_steps(sub: Subproblem, state: State, goal: float) -> State | None:
-    """Take the same steps without their safeguards, if the problem is small and plain.
-
-    Those would take most of the time, on each of the many pairs of many classes.
-    """
-    loss, gram = sub.problem.loss, sub.gram.blockwise
-    plain = loss.smooth and loss.diagonal and _is_curved(loss)
-    small = sub.gram.size <= _DENSE_ROWS and not sub.gram.single
-    if not (gram and plain and small and sub.problem.has_plain_intercept):
-        return None
-    matrix, (a, values, b) = sub.factor * to_host(gram.block(None, None)), state
-    for _ in range(_PATIENCE):
-        z = values + b
-        wanted, curvature = loss.response(z, a, 0.0)
-        roots, error = np.sqrt(curvature), wanted - a
-        system = roots[:, None] * matrix * roots
-        system.flat[:: len(a) + 1] += 1
-        sides = np.array([roots * (matrix @ error), roots])
-        with one_blas_thread():
-            _, solved, failed = lapack.dposv(system.T, sides.T, overwrite_a=True)
-        direct, shares = roots * solved.T
-        if failed or not shares.sum() > 0:
-            break
-        db = (wanted - direct).sum() / shares.sum()
-        da = error - direct - db * shares
-        move = State(da, matrix @ da, np.array([db]))
-        state, length = _SmoothedProblem(sub, a, 0.0).follow(state, move, z, wanted, 0)
-        a, values, b = state
-        if not length or (length == 1 and abs(error @ move.values) < goal):
-            break
-    return _within_domain(sub, state)
 
 
 def _sound_start(sub: Subproblem, state: State) -> State:
@@ -352,7 +311,8 @@ def _smooth(sub: Subproblem, anchor: Vector, width: float) -> _SmoothedProblem:
     return _SmoothedProblem(sub, anchor, np.maximum(width / loss.weights, least))
 
 
-def _within_domain(sub: Subproblem, state: State) -> State:
+def within_domain(sub: Subproblem, state: State) -> State:
+    """Return a state nearby whose dual vector is feasible."""
     a = sub.problem.feasible(state.a)
     moved = np.flatnonzero(a != state.a)
     if not len(moved):

@@ -13,7 +13,7 @@ from sklearn_rkbs._fit import calibration, choose
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.read import read
 from sklearn_rkbs._fit.solve import solve
-from sklearn_rkbs._solver import newton
+from sklearn_rkbs._solver import methods, newton
 from sklearn_rkbs.measures import _choice
 
 X, Y = make_friedman1(2100, 5, noise=1, random_state=0)
@@ -86,7 +86,7 @@ def test_the_largest_pair_decides_on_landmarks(monkeypatch):
 
 @pytest.mark.parametrize("dense_rows", [0, 300])
 def test_small_logistic_fits_agree_with_scikit_learn(monkeypatch, dense_rows):
-    monkeypatch.setattr(newton, "_DENSE_ROWS", dense_rows)
+    monkeypatch.setattr(methods, "_DENSE_ROWS", dense_rows)
     inputs, y = BLOBS[:80], LABELS[:80] % 2
     model = BanachSVC(C=3, kernel="precomputed", loss="log_loss", tol=1e-12)
     model.fit(inputs @ inputs.T, y)

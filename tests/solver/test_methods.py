@@ -32,7 +32,8 @@ def linear_problem(loss, p, shape=(20, 30), scale=1.0):
 @pytest.mark.parametrize(
     ("problem", "power", "alpha", "expected"),
     [
-        (("log_loss", 1.5), 2, 1, [Method.DUAL, Method.NEWTON]),
+        (("log_loss", 1.5), 2, 1, [Method.DUAL, Method.DENSE_NEWTON]),
+        (("squared_error", 1.5), 2, 1, [Method.DUAL, Method.NEWTON]),
         (("hinge", 2), 2, 1, [Method.DUAL, Method.WORKING_SETS]),
         (("log_loss", 1), 2, 1, [Method.GROUP_NEWTON]),
         (("log_loss", 2, (3000, 3)), 2, 1, [Method.DUAL, Method.FEATURE_SPACE]),
