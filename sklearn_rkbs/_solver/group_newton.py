@@ -26,7 +26,7 @@ from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import lasso
 from sklearn_rkbs._solver.newton import Damping, line_search
 from sklearn_rkbs._solver.problem import Problem
-from sklearn_rkbs._solver.smo import smo
+from sklearn_rkbs._solver.smo import room_for, smo
 from sklearn_rkbs._solver.solution import Iterate
 
 # A Hessian of so few groups costs less than the pass that would find more of them.
@@ -314,7 +314,9 @@ def _nonnegative(hessian: Vector, slopes: Vector, start: Vector) -> Vector:
     """
     x, zeros, top = start.copy(), np.zeros_like(start), np.full_like(start, np.inf)
     limits = _COORDINATE_REDUCTION, _MOST_SWEEPS * len(x)
-    smo(hessian, 1.0, zeros, slopes, x, zeros, top, 0.0, False, *limits)
+    swept = room_for(len(x), len(x), x.dtype)
+    swept[:, : len(x)], swept[:, len(x) :] = hessian, 0
+    smo(swept, 1.0, zeros, slopes, x, zeros, top, 0.0, False, *limits)
     while len(free := np.flatnonzero(x)):
         rows = hessian[free]
         downhill = -slopes[free] - rows @ (x - start)

@@ -136,6 +136,7 @@ def smo(
     the number of steps, and the change in ``factor * H @ a``.
     """
     n, first, count = a.size, a.copy(), lanes.count(H)
+    assert H.shape[1] >= n + -n % count
     least, most = _BLOCKED, -_BLOCKED
     for k in range(n):
         rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
