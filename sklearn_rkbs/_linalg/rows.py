@@ -14,7 +14,6 @@ from sklearn_rkbs._backend.arrays import (
     Indices,
     Lazy,
     Vector,
-    dense,
     like,
     take,
     to_host,
@@ -29,6 +28,7 @@ from sklearn_rkbs._backend.streams import (
     sum_rows,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, blas_threads, block_entries
+from sklearn_rkbs._linalg.compiled import compiled, mirror
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, shifted_cosines
 from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
 
@@ -161,9 +161,10 @@ class RowMatrix:
         block = self._block
 
         def part(X: Array, weights: Vector) -> Array:
-            rows = block(X)
+            if sparse.issparse(rows := block(X)):
+                return sparse_moment(rows, weights)
             scaled = rows * like(np.sqrt(weights[:, None]), rows)
-            return with_precision(dense(scaled.T @ scaled), False)
+            return with_precision(scaled.T @ scaled, False)
 
         # Each block's result is mirrored, converted and added, which a short one would
         # not repay.
@@ -240,6 +241,24 @@ class RowMatrix:
     def _step(self, in_cache: bool) -> int:
         entries = block_entries(self.source, in_cache)
         return max(entries // max(self.width, 1), LEAST_BLOCK_ROWS)
+
+
+def sparse_moment(rows: Array, weights: Vector) -> Vector:
+    """Return it as a dense matrix. A sparse product would take ten times as long."""
+    rows, out = sparse.csr_array(rows).sorted_indices(), np.zeros((rows.shape[1],) * 2)
+    _add_squares(rows.indptr, rows.indices, rows.data, np.array(weights), out)
+    mirror(out)
+    return out
+
+
+@compiled
+def _add_squares(
+    starts: Indices, columns: Indices, entries: Vector, weights: Vector, upper: Vector
+) -> None:
+    for i, weight in enumerate(weights):
+        for j in range(starts[i], starts[i + 1]):
+            for k in range(j, starts[i + 1]):
+                upper[columns[j], columns[k]] += weight * entries[j] * entries[k]
 
 
 def _block(compute: Callable[[Array], Array] | None, single: bool, X: Array) -> Array:

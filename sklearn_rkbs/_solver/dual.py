@@ -22,6 +22,7 @@ from sklearn_rkbs._solver import (
     dense_newton,
     feature_space,
     group_newton,
+    interior_point,
     kernel_rows,
     methods,
     newton,
@@ -41,6 +42,11 @@ from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 
 #: A solution is still a good start for a strength that is this factor away.
 STRIDE = 30.0
+#: The methods that descend the primal. They take a price on the norm, too.
+PRIMAL_STEPS = {
+    Method.GROUP_NEWTON: group_newton.steps,
+    Method.INTERIOR_POINT: interior_point.steps,
+}
 # With max_iter=-1. A guard: solves end well before, by their gap or their patience.
 _MOST_STEPS = 1000
 # So many steps in a row without progress show that rounding is in the way.
@@ -164,10 +170,14 @@ def minimize(
     used: list[Method] = []
     # Should the primal steps stall, the dual ones do best if they start afresh.
     for method in methods.for_steps(problem, first.point.element):
-        primal = method is Method.GROUP_NEWTON
+        primal = method in PRIMAL_STEPS
         attempts.append(records := _Records(first, allowed))
-        take = {Method.GROUP_NEWTON: _primal_steps, Method.KERNEL_ROWS: _row_steps}
-        steps = take.get(method, _dual_steps)(problem, records)
+        take = _row_steps if method is Method.KERNEL_ROWS else _dual_steps
+        steps = (
+            _primal_steps(method, problem, records)
+            if primal
+            else take(problem, records)
+        )
         for inner in islice(steps, most_steps - n_iter):
             n_iter += 1
             used += [method, *inner]
@@ -195,9 +205,11 @@ def minimize(
     )
 
 
-def _primal_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]:
-    """Take the steps of ``group_newton``, and pause after each."""
-    points = group_newton.steps(problem, records.best.point)
+def _primal_steps(
+    method: Method, problem: Problem, records: "_Records"
+) -> Iterator[list[Method]]:
+    """Take the steps of a primal method, and pause after each."""
+    points = PRIMAL_STEPS[method](problem, records.best.point)
     while not records.converged and (point := next(points, None)) is not None:
         records.offer(_certify(problem, point))
         yield []

@@ -180,7 +180,7 @@ class _Descent:
         g, (size, count) = self.g[:, chosen], self.g.shape
         columns = np.ravel(chosen + count * np.arange(size)[:, None])
         features = self.groups.features.select(columns)
-        hessian, correlation, coupling, shift = _model(
+        hessian, correlation, coupling, shift = model(
             features, self.design, a, curvature
         )
         point = GroupedPoint(g, correlation.reshape(g.shape), self.price, self.strength)
@@ -202,7 +202,7 @@ class _Descent:
         return _Proposal(moved[None], *moves, violation, diagonal)
 
 
-def _model(
+def model(
     features: RowMatrix, design: Vector, a: Vector, curvature: Vector
 ) -> tuple[Vector, Vector, Vector, Vector]:
     """Return the Hessian of the loss and minus its gradient, with b kept at its best.
@@ -287,7 +287,10 @@ def _polar_direction(
     radial_rows = np.einsum("akbl,ak->kbl", blocks, outward)
     radial = np.einsum("kbl,bl->kl", radial_rows, outward) + 2 * point.strength
     slopes = point.level - (outward * point.correlation).sum(axis=0)
-    damping = np.diag(_RIDGE * radial.diagonal())
+    # A group may have no row with curvature, and then borrows the least of the others.
+    own = radial.diagonal()
+    least = own[own > 0].min(initial=own.max() if own.max() > 0 else 1.0)
+    damping = np.diag(np.where(own > 0, _RIDGE * own, least - own))
     if len(outward) == 1 or not sizes.any():
         return _nonnegative(radial + damping, slopes, sizes), tangential
     used = np.flatnonzero(sizes)

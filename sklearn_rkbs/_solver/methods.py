@@ -18,6 +18,8 @@ Method             Serves                        Because
 ``group_newton``   p = 1 on explicit features,   Few features are in use, so a step
                    with a smooth loss            needs one pass over the others. It
                                                  also takes phi(t) = t as it is.
+``interior_point`` p = 1 on raw inputs, with     It is all but a linear programme. It
+                   a loss that has kinks         too takes phi(t) = t as it is.
 ``kernel_rows``    A box loss and one Gaussian   Few steps are needed, and in one
                    band, on some thousand rows   compiled loop they cost the least.
 ``dual``           Every problem                 The dual is convex, and its quadratic
@@ -63,6 +65,7 @@ class Method(StrEnum):
     HARD_MARGIN = "hard margin"
     PATH_SEARCH = "path search"
     GROUP_NEWTON = "primal group Newton"
+    INTERIOR_POINT = "interior point"
     KERNEL_ROWS = "SMO on kernel rows"
     DUAL = "dual Newton"
     CONTINUATION = "continuation"
@@ -99,9 +102,11 @@ def share_products(problems: list[Problem], chosen: bool) -> bool:
 def for_steps(problem: Problem, start: Element) -> list[Method]:
     """Return the methods to take steps with, in turn."""
     loss = problem.loss
-    plain = loss.smooth and loss.diagonal and not is_separable(problem.design)
-    if plain and start.has_groups:
-        return [Method.GROUP_NEWTON, Method.DUAL]
+    if start.has_groups and loss.diagonal and not is_separable(problem.design):
+        if loss.smooth:
+            return [Method.GROUP_NEWTON, Method.DUAL]
+        if loss.box and problem.space.lengths is not None:
+            return [Method.INTERIOR_POINT, Method.DUAL]
     rows = problem.space.gaussian_rows if loss.has_bounds else None
     fits = (
         rows is not None

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import ULPS, Vector
-from sklearn_rkbs._solver import dual, group_newton, methods
+from sklearn_rkbs._solver import dual, methods
 from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, Options, Problem
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
@@ -208,17 +208,21 @@ class _Search:
     @property
     def _descends(self) -> bool:
         """Whether primal steps can go straight for the minimiser, with no search."""
-        ways = methods.for_steps(self.problem, self.zero.element)
-        return self.regularizer.linear and Method.GROUP_NEWTON in ways
+        return self.regularizer.linear and self._first_method in dual.PRIMAL_STEPS
+
+    @property
+    def _first_method(self) -> Method:
+        return methods.for_steps(self.problem, self.zero.element)[0]
 
     def _descend(self, start: Iterate) -> None:
         self._raise_bound()
-        points, last = group_newton.steps(self.problem, start, self.alpha), None
+        method, last = self._first_method, None
+        points = dual.PRIMAL_STEPS[method](self.problem, start, self.alpha)
         while self.gap > self._allowed and self._steps_left and not self.stopped:
             if (point := next(points, None)) is None or not point.norm > 0:
                 break
             self.n_iter, last = self.n_iter + 1, point
-            self.used.append(Method.GROUP_NEWTON)
+            self.used.append(method)
             self._add_line(point, min(self.alpha / point.element.dual_norm, 1.0))
             self._offer(point, point.norm)
             self._raise_bound()

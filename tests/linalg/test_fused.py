@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
+from sklearn_rkbs._linalg import fused
+from sklearn_rkbs._linalg.elementwise import decay
 from sklearn_rkbs.measures.categorical import AdditiveCategorical, Categorical
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Linear, MaternKernel
 
@@ -52,3 +54,29 @@ def test_sums_by_level_equal_the_matrix_even_at_new_levels(shape):
     assert_allclose(
         kernel.product(A[:40], A, weights), kernel.block(A[:40], A) @ weights
     )
+
+
+@pytest.mark.parametrize("inner", PROFILES)
+@pytest.mark.parametrize("rows", [3, 32, 65, 300])
+def test_products_equal_the_matrix_at_any_number_of_rows(inner, rows, monkeypatch):
+    monkeypatch.setattr(fused, "_TASK_WORK", 2**12)
+    rng = np.random.default_rng(0)
+    kernel, X = joined(Categorical, inner, 5, 2, rng)
+    B, weights = kernel.embed(X), 1e50 * rng.normal(size=300)
+    A, matrix = B[:rows], kernel.block(B, B)
+    expected = matrix[:rows] @ weights
+    assert_allclose(kernel.product(A, B, weights), expected, atol=1e37)
+    assert_allclose(
+        kernel.product(A.astype("f"), B.astype("f"), weights), expected, atol=1e45
+    )
+    own = weights[:rows]
+    assert_allclose(kernel.product(A, A, own), matrix[:rows, :rows] @ own, atol=1e37)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.float32, 40), (np.float64, 300)])
+def test_the_exponential_has_all_its_digits(dtype, most):
+    x = np.linspace(0, most, 10_001, dtype=dtype)
+    errors = np.abs(decay(x.copy()) / np.exp(-x.astype(np.float64)) - 1)
+    assert (errors < np.finfo(dtype).eps * (3 + x)).all()
+    ends = decay(np.array([0, -1e-9, np.inf, np.nan], dtype))
+    assert_allclose(ends, [1, 1, 0, np.nan], rtol=0, atol=1e-17)

@@ -12,7 +12,7 @@ from sklearn.linear_model import Lasso
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs._linalg import rows
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._solver import dual, group_newton
+from sklearn_rkbs._solver import dual, group_newton, interior_point
 from sklearn_rkbs.measures import Nodes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
@@ -98,3 +98,21 @@ def test_a_fit_that_is_cut_short_keeps_its_progress():
         with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
             objectives.append(model.fit(X, y).objective_)
     assert (np.diff(objectives) < 0).all()
+
+
+@pytest.mark.parametrize("regularizer", ["squared", "linear"])
+@pytest.mark.parametrize("columns", [4, 150])
+@pytest.mark.parametrize("loss", ["hinge", "epsilon_insensitive", "quantile"])
+def test_interior_points_match_cvxpy(loss, columns, regularizer, monkeypatch):
+    X, y, s = make_data(loss, n=60)
+    X = np.c_[X, np.random.default_rng(0).normal(size=(60, columns))]
+    X[:, -1] *= 1e-3
+    settings = {"kernel": "linear", "p": 1, "regularizer": regularizer}
+    settings["fit_intercept"] = columns < 100 or regularizer == "linear"
+    least = least_objective(X, y, s, loss=loss, alpha=3, **settings)
+    monkeypatch.setattr(dual, "_step", None)  # No other method may finish the job.
+    # Most columns must then join on the way.
+    monkeypatch.setattr(interior_point, "_FIRST_SHARE", 0.99)
+    model = make_estimator(loss, 3, tol=1e-7, **settings).fit(X, y, s)
+    assert model.objective_ == pytest.approx(least, rel=1e-6)
+    assert np.ravel(model.coef_)[-1] == 0

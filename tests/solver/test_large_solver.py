@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from reference import make_estimator
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_friedman1
 from sklearn.linear_model import LogisticRegression
@@ -99,3 +100,20 @@ def test_running_sums_equal_fresh_ones():
         assert_allclose(
             matrix.running_moment(weights), weighted @ np.cos(X), rtol=1e-11
         )
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
+def test_a_start_from_growing_subsets_is_near_the_solution(loss, monkeypatch):
+    monkeypatch.setattr(rows, "STORED_BYTES", 0)
+    X, y = make_friedman1(20_000, 5, noise=1, random_state=0)
+    y = y > 14 if loss == "log_loss" else y
+    model = make_estimator(loss, 0.01, kernel="rbf", n_components=200, tol=1e-6)
+    monkeypatch.setattr(row_sampling, "_CHEAP_WIDTH", 1)
+    steps, step = [], feature_space._Descent.step
+    monkeypatch.setattr(
+        feature_space._Descent, "step", lambda *a: steps.append(1) or step(*a)
+    )
+    objective, count = model.fit(X, y).objective_, len(steps)
+    monkeypatch.setattr(row_sampling.Sampler, "growing_shares", lambda _: [])
+    assert model.fit(X, y).objective_ == pytest.approx(objective, rel=2e-6)
+    assert count < len(steps) - count

@@ -118,10 +118,14 @@ def _class_slopes(errors: Vector, y: Vector, shares: Vector) -> Vector:
 def _sharpness(scores: Vector, y: Vector, shares: Vector) -> float:
     """Return the factor on the scores that gives the least log loss, by Newton."""
     sharpness, truth = _FIRST_SHARPNESS, shares @ np.vecdot(scores, y)
+    # Sums over a few classes are quick only along the first axis.
+    top = (by_class := scores.T.copy()).max(axis=0)
+    below, truth = by_class - top, truth - shares @ top
     for _ in range(_NEWTON_STEPS):
-        weighted = softmax(sharpness * scores, axis=1) * scores
-        means = weighted.sum(axis=1)
-        curvature = shares @ (np.vecdot(weighted, scores) - means**2) + _DAMPING
+        odds = np.exp(sharpness * below)
+        weighted = odds * below / odds.sum(axis=0)
+        means = weighted.sum(axis=0)
+        curvature = shares @ ((weighted * below).sum(axis=0) - means**2) + _DAMPING
         step = (truth - shares @ means) / curvature
         sharpness = min(
             max(sharpness + step, sharpness / 2), 2 * sharpness, _MOST_SHARPNESS

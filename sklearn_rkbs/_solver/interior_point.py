@@ -1,0 +1,238 @@
+"""Mehrotra's interior-point method, for a loss with kinks and a sum of absolute values.
+
+With g = u - v, this is a linear programme but for the square of the norm. Its dual
+keeps a within the loss's box, and each column's correlation with a within a level. A
+step factors one matrix, with a row for each column of a working set. A smoothed loss
+finds that set, and columns beyond the level join it on the way.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_rkbs._backend.arrays import Indices, Vector
+from sklearn_rkbs._linalg.factors import equilibrated_inverse
+from sklearn_rkbs._linalg.intercepts import as_matrix
+from sklearn_rkbs._linalg.rows import RowMatrix
+from sklearn_rkbs._losses import BoxLoss
+from sklearn_rkbs._solver import group_newton
+from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.solution import Iterate
+
+# So few columns make one working set. More than so many are left to the dual steps.
+_FEW_COLUMNS, _MOST_COLUMNS = 100, 4000
+# The first set is that of a smoothed loss, after so many steps.
+_SMOOTH_STEPS = 6
+# A column starts in the set from the first share of the level on. From the second it
+# joins later, as its correlation will still move.
+_FIRST_SHARE, _JOINING_SHARE = 0.8, 0.85
+# The steps end at this share of the objective, where the unused columns are clearly 0.
+# From the second share on, they show which columns are missing.
+_LAST_GAP, _TELLING_GAP = 1e-9, 0.5
+# A guard: the dual steps take over after so many.
+_MOST_STEPS = 100
+_FRACTION_TO_BOUNDARY = 0.995
+
+
+def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iterate]:
+    """Yield the solution if it is found. The penalty is as in ``group_newton``."""
+    groups, strength = start.element.groups(), 0.0 if price else start.strength
+    if groups.features.compute or not problem.scale > 0:
+        return
+    chosen = _first_columns(problem, start, price, groups.features.width)
+    if not len(chosen):
+        return
+    path = _Path(problem, groups.features.select(chosen), price, strength)
+    for _ in range(_MOST_STEPS):
+        if len(chosen) > _MOST_COLUMNS or not path.step():
+            return
+        if len(chosen) < groups.features.width and path.gap < _TELLING_GAP:
+            correlation = problem.space.lift(path.dual_vector())
+            shares = np.abs(correlation) / path.level
+            shares[chosen] = 0
+            # Near the end a newcomer upsets the path, so only those that must, join.
+            joining = _largest(
+                shares, max(_JOINING_SHARE, 1 - path.gap**0.5), len(chosen)
+            )
+            if len(joining):
+                chosen = np.append(chosen, joining)
+                path.widen(groups.features.select(chosen), correlation[joining])
+        if path.gap <= _LAST_GAP:
+            break
+    sizes, a = np.zeros(groups.features.width), problem.feasible(path.dual_vector())
+    sizes[chosen] = path.sizes()
+    if sizes.any():
+        element = groups.weighted(sizes).element(a, lifted := problem.space.lift(a))
+        yield Iterate(a, lifted, element, path.b, strength + price / (2 * sizes.sum()))
+
+
+def _first_columns(
+    problem: Problem, start: Iterate, price: float, width: int
+) -> Indices:
+    """Return those that are near the level, at the start or under a smoothed loss."""
+    if width <= _FEW_COLUMNS:
+        return np.arange(width)
+    loss = problem.loss.box
+    assert loss is not None  # The table of methods sees to that.
+    ridge = problem.scale / loss.weights.sum() / loss.weights
+    box = loss.targets, loss.weights, loss.lower, loss.upper, loss.epsilon, ridge
+    smoothed = replace(problem, loss=BoxLoss(*box))
+    points = islice(group_newton.steps(smoothed, start, price), _SMOOTH_STEPS)
+    sizes = np.abs([start, *points][-1].lifted)
+    return _largest(sizes / (price or sizes.max() or 1.0), _FIRST_SHARE, _MOST_COLUMNS)
+
+
+def _largest(shares: Vector, least: float, most: int) -> Indices:
+    high = np.flatnonzero(shares > least)
+    return np.sort(high[np.argsort(-shares[high])[:most]])
+
+
+class _Move(NamedTuple):
+    primal: Vector
+    slack: Vector
+    b: Vector
+    level: float
+
+
+class _Path:
+    """A point near the central path: nonnegative variables, each with its slack.
+
+    The variables are u, v, and the errors above and below each kink. Their slacks are
+    the correlations' distances from the level, and a's distances from its bounds. A
+    tube has two kinks, each with its own part of a.
+    """
+
+    def __init__(
+        self, problem: Problem, features: RowMatrix, price: float, strength: float
+    ) -> None:
+        loss, self.design = problem.loss.box, as_matrix(problem.design)
+        assert loss is not None
+        self.features, self.price, self.strength = features, price, strength
+        self.loss, self.scale, self.b = loss, problem.scale, problem.first_offsets
+        kinks = [(loss.targets, loss.lower, loss.upper)]
+        if loss.epsilon:
+            kinks = [
+                (loss.targets - loss.epsilon, loss.lower, 0 * loss.upper),
+                (loss.targets + loss.epsilon, 0 * loss.lower, loss.upper),
+            ]
+        self.targets, self.lower, upper = map(np.array, zip(*kinks, strict=True))
+        width, half = features.width, (upper - self.lower).ravel() / 2
+        self.ends = np.cumsum([width, width, len(half)])
+        errors = (self.targets - self.design @ self.b).ravel()
+        typical = problem.scale / len(half)
+        self.objective = problem.scale
+        self.level = price + (4 * strength * width * typical) ** 0.5
+        sizes = np.abs(features.transposed_dot((self.lower + upper).sum(axis=0) / 2))
+        self.slack = np.concatenate([*[self.level + sizes] * 2, half, half])
+        #: The share that is left of the first point's violation of the equations.
+        self.infeasible, self.primal = 1.0, typical / self.slack
+        self.primal[2 * width :] += np.maximum([errors, -errors], 0).ravel()
+
+    def dual_vector(self) -> Vector:
+        return self._by_row(self.lower.ravel() + self._parts(self.slack)[3])
+
+    def sizes(self) -> Vector:
+        """Return |g|, less the entries that are smaller than their slack."""
+        (u, v, *_), (above, below, *_) = map(self._parts, (self.primal, self.slack))
+        sizes, lengths = np.abs(u - v), self.features.column_lengths()
+        # Each against its own scale: the errors that g makes, and the level.
+        effects = sizes * lengths / (self.scale / self.loss.weights.sum())
+        return sizes * (effects > np.minimum(above, below) / self.level)
+
+    @property
+    def gap(self) -> float:
+        """About the share of the objective that further steps could gain."""
+        return max(float(self.primal @ self.slack) / self.objective, self.infeasible)
+
+    def step(self) -> bool:
+        """Take a predictor and a corrector, and tell whether they led anywhere."""
+        u, v, *_ = self._parts(self.primal)
+        z = self.features.dot(u - v) + self.design @ self.b
+        self.objective = self.loss.value(z) + self.level * np.abs(u - v).sum() / 2
+        direction, products = self._newton(z), self.primal * self.slack
+        affine = direction(-products)
+        t = self._length(affine)
+        left = (self.primal + t * affine.primal) @ (self.slack + t * affine.slack)
+        target = (left / products.sum()) ** 3 * products.mean()
+        move = direction(target - products - affine.primal * affine.slack)
+        t = _FRACTION_TO_BOUNDARY * self._length(move)
+        self.primal = self.primal + t * move.primal
+        self.slack = self.slack + t * move.slack
+        self.b, self.level = self.b + t * move.b, self.level + t * move.level
+        self.infeasible *= 1 - t
+        return t > 0
+
+    def widen(self, features: RowMatrix, correlation: Vector) -> None:
+        """Take on more columns, with these correlations, after the present ones."""
+        true = self.level + np.concatenate([-correlation, correlation])
+        slack = np.maximum(np.abs(true), self.level * self.gap**0.5)
+        self.infeasible = max(self.infeasible, (slack - true).max() / self.level)
+        places = self.ends[:2].repeat(len(correlation))
+        primal = self.primal @ self.slack / len(self.slack) / slack
+        self.primal = np.insert(self.primal, places, primal)
+        self.slack = np.insert(self.slack, places, slack)
+        self.features, self.ends = (
+            features,
+            self.ends + len(correlation) * np.array([1, 2, 2]),
+        )
+
+    def _newton(self, z: Vector) -> Callable[[Vector], _Move]:
+        """Return the map from the wanted changes of the products to a move."""
+        features, design, a = self.features, self.design, self.dual_vector()
+        u, v, above, below = self._parts(self.primal)
+        slack = self._parts(self.slack)
+        up, down, over, under = self._parts(self.primal / self.slack)
+        rates, curvature = up + down, 1 / (over + under)
+        total, tilt = self._by_row(curvature), (up - down) / rates
+        hessian, _, coupling, _ = group_newton.model(features, design, a, total)
+        hessian.flat[:: len(u) + 1] += 1 / rates
+        solve = equilibrated_inverse(hessian, 0.0)
+        by_level = solve(tilt)
+        correlation = features.transposed_dot(a)
+        # What is left of the equations that hold along the whole path.
+        errors = (self.targets - z).ravel() - above + below
+        high = self.level - correlation - slack[0]
+        low = self.level + correlation - slack[1]
+        unpaid = self.price + 2 * self.strength * (u + v).sum() - self.level
+        inverse = np.linalg.pinv((design.T * total) @ design, hermitian=True)
+
+        def direction(wanted: Vector) -> _Move:
+            du, dv, d_above, d_below = self._parts(wanted / self.slack)
+            du, dv = du - up * high, dv - down * low
+            da = curvature * (errors - d_above + d_below)
+            row_change = self._by_row(da)
+            shift = inverse @ ((a + row_change) @ design)
+            pull = features.transposed_dot(row_change - total * (design @ shift))
+            dg = solve(pull + (du - dv) / rates)
+            growth = (du + dv + tilt * (dg - du + dv)).sum()
+            fall = (4 * up * down / rates).sum() + tilt @ by_level
+            level = (unpaid + 2 * self.strength * growth) / (
+                1 + 2 * self.strength * fall
+            )
+            dg -= level * by_level
+            db = shift - coupling @ dg
+            change = features.dot(dg) + design @ db
+            da -= curvature * np.tile(change, len(self.targets))
+            moved = (dg - du + dv) / rates + tilt * level
+            slacks = np.concatenate(
+                [high + level - moved, low + level + moved, -da, da]
+            )
+            return _Move(
+                (wanted - self.primal * slacks) / self.slack, slacks, db, level
+            )
+
+        return direction
+
+    def _length(self, move: _Move) -> float:
+        """Return the longest step up to 1 that keeps all nonnegative."""
+        worst = min((move.primal / self.primal).min(), (move.slack / self.slack).min())
+        return float(1 / np.maximum(-worst, 1))
+
+    def _parts(self, values: Vector) -> list[Vector]:
+        return np.split(values, self.ends)
+
+    def _by_row(self, values: Vector) -> Vector:
+        return values.reshape(self.targets.shape).sum(axis=0)
