@@ -19,7 +19,7 @@ def draw(n_classes, size=900):
     """Return inputs, labels, and the probabilities that those were drawn with."""
     rng = np.random.default_rng(0)
     X, angles = rng.normal(size=(size, 2)), np.arange(n_classes) * 2.4
-    truth = softmax(1.5 * X @ [np.cos(angles), np.sin(angles)] - angles / 5, axis=1)
+    truth = softmax(1.5 * X @ [np.cos(angles), np.sin(angles)] - angles / 10, axis=1)
     return X, (truth.cumsum(axis=1) < rng.random((size, 1))).sum(axis=1), truth
 
 
@@ -27,7 +27,9 @@ def draw(n_classes, size=900):
 @pytest.mark.parametrize("params", [{}, {"class_weight": "balanced"}])
 def test_probabilities_are_near_the_true_ones(n_classes, params):
     X, y, truth = draw(n_classes)
-    model = clone(MODEL).set_params(kernel="linear", **params).fit(X, y)
+    model = clone(MODEL).set_params(kernel="linear", tol=1e-8, **params).fit(X, y)
+    # Where the hinge's optimum is f = 0, the sigmoid would rest on the solver's error.
+    assert np.linalg.norm(model.coef_, axis=1).min() > 0.1
     assert np.abs(model.predict_proba(X) - truth).mean() < 0.03
     assert_allclose(model.predict_proba(X).sum(axis=1), 1)
     plain = clone(model).set_params(probability=False).fit(X, y)
