@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector, on_host, to_host
 from sklearn_rkbs._backend.threads import for_blocks, spans
+from sklearn_rkbs._linalg import lanes
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.gram import BlockGram
@@ -163,8 +164,9 @@ class HeldBlock:
             corner = self.matrix[:known, :known]
             room = min(size + size // 4, self.gram.size)
             self.matrix = room_for(room, room, dtype)
-            self.matrix[:] = 0  # The sweeps read on to the end of their lanes.
             self.matrix[:known, :known] = corner
+        # The sweeps read on to the end of their lanes.
+        self.matrix[:size, size : size + lanes.BYTES // 4] = 0
 
     def _replace(self, stays: Vector, fresh: Indices) -> None:
         """Put the fresh rows where the old ones do not stay, and then after them."""
