@@ -20,7 +20,7 @@ from sklearn_rkbs._backend.arrays import (
     on_host,
     to_host,
 )
-from sklearn_rkbs._linalg import compiled
+from sklearn_rkbs._linalg import compiled, tiles
 
 # Above this many columns a matrix product beats the loop over differences.
 _LOOP_COLUMNS = 16
@@ -78,7 +78,7 @@ def _summed_differences(A: Array, B: Array, squared: bool) -> Array:
     if on_host(A):
         out = np.empty(shape, A.dtype)
         few = len(A) <= FEW_ROWS
-        loop = compiled.sum_differences_by_pair if few else compiled.sum_differences
+        loop = compiled.sum_differences_by_pair if few else tiles.sum_differences
         loop(plain(A), plain(B), squared, out)
         return out
     if is_traced(A):
@@ -128,7 +128,7 @@ def decay(distances: Array) -> Array:
     if not on_host(distances):
         return namespace(distances).exp(-distances)
     flat = distances.ravel()[None]
-    compiled.decay_in_place(flat)
+    tiles.decay_in_place(flat)
     return flat.reshape(distances.shape)
 
 

@@ -15,17 +15,10 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import TINY, Array, Vector, like
 from sklearn_rkbs._backend.threads import map_blocks
 from sklearn_rkbs._linalg import lanes
-from sklearn_rkbs._linalg.compiled import (
-    compiled,
-    distances,
-    inlined,
-    new_tile,
-    read,
-    transpose_into,
-    write,
-)
+from sklearn_rkbs._linalg.compiled import compiled, inlined
 from sklearn_rkbs._linalg.elementwise import FEW_ROWS, plain
 from sklearn_rkbs._linalg.lanes import at
+from sklearn_rkbs._linalg.tiles import distances, new_tile, read, transpose_into, write
 
 # With more numbers than this, a matrix product gives the squared distances sooner.
 _LOOP_NUMBERS = 96
@@ -80,10 +73,11 @@ class Fused:
         symmetric = A is B and A.dtype == np.float64
         unit = np.abs(weights).max(initial=TINY)  # Keeps float32 in range.
         form = int(self.profile), self.categories, like(weights / unit, A)
-        A, B, out = plain(A), plain(B), np.zeros(len(A))
+        A, B, out = plain(A), plain(like(B, A)), np.zeros(len(A))
         work = A.size * len(B) + _EXPONENTIAL * len(A) * len(B)
-        # An even number of tasks. Each returns what it adds to earlier rows, so few.
-        tasks = min(2 * int((work / _TASK_WORK) ** 0.5), _MOST_TASKS) or 1
+        tasks = 2 * int((work / _TASK_WORK) ** 0.5) or 1
+        if symmetric:  # Each returns what it adds to all earlier rows.
+            tasks = min(tasks, _MOST_TASKS)
         step = _TILE_ROWS * -(-len(A) // (tasks * _TILE_ROWS))
 
         def fill(start: int) -> Vector:

@@ -8,15 +8,10 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg import lanes
-from sklearn_rkbs._linalg.compiled import (
-    compiled,
-    distances,
-    inlined,
-    new_tile,
-    transpose_into,
-)
+from sklearn_rkbs._linalg.compiled import compiled, inlined
 from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.lanes import at
+from sklearn_rkbs._linalg.tiles import distances, new_tile, transpose_into
 
 # The slope toward a bound that is reached: finite, and so is its square.
 _BLOCKED = 1e150

@@ -12,7 +12,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from sklearn_rkbs._backend.arrays import Array, Vector, dense, like, matmul, take
+from sklearn_rkbs._backend.arrays import (
+    Array,
+    Vector,
+    dense,
+    like,
+    matmul,
+    on_host,
+    take,
+)
 from sklearn_rkbs._linalg.fused import Differentiated, Fused
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
 from sklearn_rkbs.measures._chain_rule import central_difference
@@ -59,8 +67,9 @@ class Kernel(BaseEstimator, ABC):
         return B, weights
 
     def __call__(self, X: Array, Y: Array | None = None) -> Array:
-        A = self.embed(X)
-        return kernel_matrix([(1.0, self.block, A, A if Y is None else self.embed(Y))])
+        A = self.embed(_real(X))
+        B = A if Y is None else self.embed(_real(Y))
+        return kernel_matrix([(1.0, self.block, A, B)])
 
     def embed_directions(self, U: Vector) -> Vector:
         """Return how the embedded rows move as the rows move along U."""
@@ -229,6 +238,12 @@ class ProductKernel(AffineKernel):
         changes.data = self._log_derivative(a[B.indices] - B.data)
         changes.data -= at_zero[B.indices]
         return np.outer(terms.sum(axis=1), at_zero) + terms @ changes
+
+
+def _real(X: Array) -> Array:
+    """Return integers as floats: the scales take the type of the rows."""
+    whole = on_host(X) and X.dtype not in (np.float32, np.float64)
+    return X.astype(np.float64) if whole else X
 
 
 def row_combinations(slopes: Vector, B: Array, weights: Vector) -> Vector:

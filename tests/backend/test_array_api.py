@@ -170,3 +170,11 @@ def test_error_bars_come_back_on_the_device(move, cls):
         found = ask(fitted, moved)
         assert found.device == moved.device
         assert_allclose(to_numpy(found), ask(usual, X[:60]), atol=0.02)
+
+
+def test_many_targets_on_a_stored_triangle(move):
+    data, column = make_friedman1(2100, 5, noise=0.5, random_state=0)
+    targets, model = np.c_[column, data], BanachKernelRidge(0.1, kernel="rbf", tol=1e-6)
+    expected = model.fit(data, targets).predict(data[:20])
+    found = model.fit(move(data), move(targets)).predict(move(data[:20]))
+    assert_allclose(to_numpy(found), expected, atol=1e-3)

@@ -42,6 +42,12 @@ def test_first_derivatives_follow_the_values(kernel):
     assert kernel.is_smooth(A) == (kernel in SMOOTH)
 
 
+@pytest.mark.parametrize("kernel", SMOOTH + ROUGH, ids=lambda k: type(k).__name__)
+def test_integers_give_the_matrix_of_floats(kernel):
+    whole = np.abs(3 * A).astype(int)
+    assert_allclose(kernel(whole), kernel(whole.astype(float)))
+
+
 @pytest.mark.parametrize("kernel", SMOOTH, ids=lambda k: type(k).__name__)
 def test_mixed_derivatives_follow_the_values(kernel):
     expected = slope(lambda s: slope(lambda t: kernel.block(A + t * U, B + s * V)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -123,39 +124,44 @@ class Mixture:
         """Add to each parameter the gradient that batches estimate for all rows."""
         rows = batches.ravel()
         values = {curve: curve.values(rows) for curve in self.curves}
-        passes = [band.forward(values[band.curve], rows) for band in self.bands]
-        weights, noise = [b.weight() for b in self.bands], np.exp(self.log_noise.value)
-
-        def differentiate(span: slice) -> tuple[float, list[tuple[float, Vector]]]:
-            """Return the slope in the noise, and in each band's weight and rows."""
-            # In float32 this would be quicker, but a change of units would then show.
-            targets = self.targets.take(rows[span])
-            pairs = zip(self.bands, passes, strict=True)
-            grams, slopes = zip(
-                *(band.form.differentiated_gram(A[span]) for band, (A, _) in pairs),
-                strict=True,
-            )
-            ridge = noise / targets.weights
-            inverse = precision(
-                weighted_sum(np.array(weights), grams),
-                ridge + NOISE_RANGE[0] * sum(weights),
-            )
-            outer = kernel_gradient(inverse, targets)
-            return float(outer.diagonal() @ ridge), [slope(outer) for slope in slopes]
-
-        parts = map_blocks(differentiate, spans(len(rows), batches.shape[1]))
-        by_noise, by_band = zip(*parts, strict=True)
+        embedded, backwards = zip(
+            *(band.forward(values[band.curve], rows) for band in self.bands),
+            strict=True,
+        )
+        parts = map_blocks(
+            lambda span: self._slopes(rows[span], [A[span] for A in embedded]),
+            spans(len(rows), batches.shape[1]),
+        )
+        by_noise, *by_band = zip(*parts, strict=True)
         factor = len(self.targets.values) / len(rows)
         self.log_noise.gradient += factor * sum(by_noise)
         by_curve = {curve: np.zeros_like(each) for curve, each in values.items()}
-        for k, (band, (_, backward)) in enumerate(zip(self.bands, passes, strict=True)):
-            totals, gradients = zip(*(part[k] for part in by_band), strict=True)
-            band.log_weight.gradient += factor * weights[k] * sum(totals)
-            by_input, by_value = backward(factor * weights[k] * np.vstack(gradients))
+        for band, backward, slopes in zip(self.bands, backwards, by_band, strict=True):
+            scale, (totals, gradients) = (
+                factor * band.weight(),
+                zip(*slopes, strict=True),
+            )
+            band.log_weight.gradient += scale * sum(totals)
+            by_input, by_value = backward(scale * np.vstack(gradients))
             self.relevance.gradient += by_input
             by_curve[band.curve] += by_value
         for curve, gradient in by_curve.items():
             curve.add_gradient(gradient, rows)
+
+    def _slopes(self, rows: Indices, embedded: list[Vector]) -> list[Any]:
+        """Return a batch's slope in the noise, and in each band's weight and rows."""
+        # In float32 this would be quicker, but a change of units would then show.
+        targets, pairs = self.targets.take(rows), zip(self.bands, embedded, strict=True)
+        grams, slopes = zip(
+            *(b.form.differentiated_gram(A) for b, A in pairs), strict=True
+        )
+        weights = np.array([band.weight() for band in self.bands])
+        ridge = np.exp(self.log_noise.value) / targets.weights
+        inverse = precision(
+            weighted_sum(weights, grams), ridge + NOISE_RANGE[0] * sum(weights)
+        )
+        outer = kernel_gradient(inverse, targets)
+        return [outer.diagonal() @ ridge, *(slope(outer) for slope in slopes)]
 
     def finished(self, trends: Vector | bool = False) -> tuple[Bands, float]:
         """Return the bands, which work on raw inputs, and their noise.
