@@ -18,7 +18,6 @@ Backward: TypeAlias = Callable[[Vector], tuple[Vector, Vector]]
 # With more inputs than this, a matrix that mixes them has too many entries to learn.
 _MIXED_INPUTS = 300
 # The more entries a parameter has, the less data each has and the firmer its prior.
-_LOG_WEIGHT = Tuning(0.22)
 _LOG_SCALE = Tuning(0.075, precision=1)
 _LOG_SCALES = Tuning(0.15, precision=16, tail_scale=0.4)
 _LOG_RADII = Tuning(0.15, precision=4, tail_scale=1)
@@ -66,6 +65,7 @@ class Band:
         self,
         levels: Levels,
         relevance: Parameter,
+        weight_tuning: Tuning,
         kernel: type[AffineKernel],
         curve: Line,
         scale: float,
@@ -78,7 +78,7 @@ class Band:
         self.kernel, self.curve = kernel, curve
         self.first_scale, self.first_radius, self.first_weight = scale, radius, weight
         self.width = width = len(curve.start)
-        self.log_weight = Parameter((1,), _LOG_WEIGHT)
+        self.log_weight = Parameter((1,), weight_tuning)
         self.log_scale = Parameter((1,), _LOG_SCALE)
         self.log_scales = Parameter(relevance.value.shape, _LOG_SCALES)
         self.log_radii = Parameter((levels.bounds[-1], 1), _LOG_RADII)

@@ -32,7 +32,9 @@ from sklearn_rkbs.measures.learned._levels import Levels, gap_columns, repeats_l
 from sklearn_rkbs.measures.learned._targets import Targets, varying
 from sklearn_rkbs.measures.learned.warp import Warp
 
-_LOG_NOISE = Tuning(0.22)
+# For the logarithms of the weights and of the noise. The noise of a quantity may have
+# orders of magnitude to fall. That of labels has not, and long steps overfit them.
+_VARIANCES, _CLASS_VARIANCES = Tuning(0.35), Tuning(0.22)
 _RELEVANCE = Tuning(0.15, precision=4, tail_scale=0.3)
 # The linear band starts lighter than the others, so that curves get their chance.
 _LINEAR_WEIGHT = 0.4
@@ -75,7 +77,8 @@ class Mixture:
         city_block = 1 / (np.sum(deviations**2) + 2 * levels.differences or 1)
         euclidean = np.sqrt(city_block / 2)
         short = city_block / _SHORT_REACH
-        band = partial(Band, levels, self.relevance, radius=city_block)
+        variances = _CLASS_VARIANCES if targets.classes else _VARIANCES
+        band = partial(Band, levels, self.relevance, variances, radius=city_block)
         self.bands = [
             band(Laplacian, rough, city_block),
             band(Laplacian, rough, short, radius=short, weight=_SHORT_WEIGHT),
@@ -86,7 +89,7 @@ class Mixture:
         if not len(self.numbers):  # On categories alone, those two repeat the first.
             del self.bands[2:4]
         self.segments.collinear = any(band.whitening for band in self.bands)
-        self.log_noise = Parameter((1,), _LOG_NOISE)
+        self.log_noise = Parameter((1,), variances)
         self.parameters = [self.relevance, self.log_noise]
         self.parameters += rough.parameters + smooth.parameters
         self.parameters += [p for band in self.bands for p in band.parameters]

@@ -65,7 +65,7 @@ class LearnedMeasure(BaseEstimator):
     Notes
     -----
     A step of the descent takes two batches of up to 384 rows, on a thread each. There
-    are up to 25 steps; above 3,000 rows up to 75, and above 25,000 up to 150. On those
+    are up to 32 steps; above 3,000 rows up to 75, and above 25,000 up to 150. On those
     tables, once the relevant inputs are known, the second batch is the nearest
     neighbours of four rows, which are as dense as the whole table.
     Gross outliers in y are clipped in its loss. ``noise_`` comes from the marginal
