@@ -21,6 +21,7 @@ SECTIONS = {
         kernel_machines.nodes_on_many_rows,
         linear.text,
         linear.lasso,
+        linear.hinge_lasso,
         kernel_machines.warm_starts,
         optimisers.cvxpy,
         optimisers.lbfgs,

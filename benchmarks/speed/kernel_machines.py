@@ -5,6 +5,7 @@ Each fit certifies a gap of 1e-4, so no peer's objective can be better by more.
 
 import copy
 from functools import partial
+from itertools import product
 
 import numpy as np
 from sklearn import svm
@@ -71,8 +72,8 @@ def _against_libsvm(cases):
     accelerated = Comparison("scikit-learn-intelex fit")
     predict = Comparison("SVC and SVR predict")
     for name in ("phoneme", "ccpp"):
-        for model in machines(name, 1, intel):
-            model.fit(*standardised(name, 3000))
+        for model, rows in product(machines(name, 1, intel), (2000, 5000)):
+            model.fit(*standardised(name, rows))  # Each size has its compiled loops.
     for name, rows, strengths in cases:
         X, y = standardised(name, rows)
         for C in strengths:

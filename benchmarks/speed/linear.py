@@ -97,3 +97,15 @@ def lasso():
             used = np.count_nonzero(peer.coef_)
             comparison.add(f"{name} {X.shape} {loss}, {used} columns used", *times)
     comparison.close()
+
+
+def hinge_lasso():
+    """liblinear has no hinge under this penalty, so its squared hinge stands in."""
+    comparison = Comparison("liblinear's L1 fit, beside our hinge")
+    for name, X, y in _lasso_cases():
+        C = 1 if sparse.issparse(X) else 0.03
+        ours = BanachSVC(1 / C, kernel="linear", p=1, regularizer="linear").fit(X, y)
+        peer = LinearSVC(penalty="l1", C=C, random_state=0)
+        times = [timed(partial(m.fit, X, y))[0] for m in (ours, peer)]
+        comparison.add(f"{name} {X.shape}", *times)
+    comparison.close()

@@ -26,7 +26,7 @@ _Preconditioner: TypeAlias = Callable[[Vector, Indices], Vector]
 # Targets that need more steps are finished one by one, with a factorisation.
 _MOST_STEPS = 100
 # The steps may leave this share of the allowed gap. The rest is for float32's rounding.
-_SHARE = 0.05
+_SHARE = 0.2
 # Threads share the products with the approximation by blocks of so many rows.
 _BLOCK_ROWS = 1024
 
