@@ -78,8 +78,8 @@ class Landmarks(FeatureMeasure):
     drown a further landmark. So ``n_components_`` can be less than was asked.
 
     With more than 40 rows a feature, or features too large to keep, a fit of over
-    16,384 rows takes Newton steps in feature space. It computes the features about 15
-    to 30 times, and more often for the hinge. The curvature comes from a sample of the
+    16,384 rows takes Newton steps in feature space. It computes the features about 10
+    to 20 times, and more often for the hinge. The curvature comes from a sample of the
     rows; the certificate counts them all.
 
     Examples
