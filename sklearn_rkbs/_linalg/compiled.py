@@ -147,7 +147,7 @@ def add_matched_weights(A: Array, columns: Array, weights: Array, out: Array) ->
 
 def weighted_sum(weights: Array, matrices: Sequence[Array]) -> Array:
     """Return the sum of matrices times their weights, without their products."""
-    total = weights[0] * matrices[0]
+    total = np.multiply(weights[0], matrices[0], order="C")  # Flat without a copy.
     for weight, matrix in zip(weights[1:], matrices[1:], strict=True):
         _add_multiple(total.reshape(-1), weight, matrix.ravel())
     return total

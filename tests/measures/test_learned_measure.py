@@ -129,6 +129,13 @@ def test_neighbourhoods_are_distinct_rows_close_together(rng):
     assert (np.diff(ranks) > 1).sum() < 8
 
 
+def test_the_evidence_takes_matrices_in_either_order(rng):
+    X = rng.normal(size=(50, 2))
+    grams, y = [RBF()(x[:, None]) for x in X.T], np.sin(X).sum(axis=1) + X[::-1, 0] / 9
+    found = fit_evidence([np.asfortranarray(each) for each in grams], y)
+    assert_allclose(np.append(*found), np.append(*fit_evidence(grams, y)))
+
+
 def test_one_band_has_the_noise_of_two_equal_ones(rng):
     X, weights = rng.uniform(0, 5, (80, 2)), rng.uniform(1, 4, 80)
     K, y = RBF()(X), np.sin(X) + 0.3 * rng.normal(size=(80, 2))
