@@ -112,7 +112,9 @@ def plain(array: Array) -> Array:
 
 
 def squared_lengths(A: Array) -> Vector:
-    """Return that of each row of a dense matrix, in whichever order it is stored."""
+    """Return that of each row of a matrix, in whichever way it is stored."""
+    if sparse.issparse(A):
+        return A.power(2) @ np.ones(A.shape[1])
     if on_host(A):
         return to_host(np.einsum("ij,ij->i", A, A))
     return to_host(namespace(A).vecdot(A, A))

@@ -141,10 +141,10 @@ def _entries(
         matched = lanes.where_equal(lanes.load(tile, k * stride), row[k], more, matched)
     apart -= 2 * matched
     if profile != Profile.MATERN:
-        apart += distances(row, tile, stride, width, profile == Profile.GAUSSIAN)
+        apart += distances(row, tile, width, profile == Profile.GAUSSIAN)
         factor = lanes.decay(apart)
         return factor, factor
-    u = math.sqrt(3 * distances(row, tile, stride, width, True))
+    u = math.sqrt(3 * distances(row, tile, width, True))
     factor = lanes.decay(u + apart)
     return factor + u * factor, factor
 

@@ -79,11 +79,6 @@ class Gram(ABC):
         return None
 
     @property
-    def computes_kernels(self) -> bool:
-        """Whether each product evaluates kernels anew."""
-        return False
-
-    @property
     def entry_cost(self) -> int:
         """The inputs that the host reads to evaluate an entry; 0 if it does not."""
         return 0
@@ -273,10 +268,6 @@ class KernelGram(BlockGram):
     def __post_init__(self) -> None:
         rows = self.bands[0][2]
         self.size, self.single = rows.shape[0], is_single(rows)
-
-    @property
-    def computes_kernels(self) -> bool:
-        return True
 
     @property
     def entry_cost(self) -> int:

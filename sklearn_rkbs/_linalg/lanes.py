@@ -47,7 +47,7 @@ def _repeated(builder: Any, value: Any, count: int) -> Any:
 
 
 def _built_in(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> Any:
-    """Call one of LLVM's own functions. It completes the name from the types."""
+    """Call one of LLVM's own functions, whose name ends in the vector's type."""
     kind = ir.FunctionType(result, [value.type for value in values])
     vector = next(v.type for v in values if isinstance(v.type, ir.VectorType))
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"

@@ -76,8 +76,9 @@ def kernel_matrix(terms: Sequence[Term]) -> Array:
     """Return the weighted sum of kernel matrices, where the rows are."""
     _, _, first, second = terms[0]
     row_spans, column_spans = _tiles(first, second)
-    symmetric = on_host(first) and all(A is B for *_, A, B in terms)
-    if symmetric := symmetric and len(row_spans) > 2:
+    same_rows = all(A is B for *_, A, B in terms)
+    symmetric = same_rows and on_host(first) and len(row_spans) > 2
+    if symmetric:
         row_spans = column_spans = _square_tiles(first)
 
     def tile(rows: slice, columns: slice) -> Array:

@@ -33,8 +33,6 @@ from sklearn_rkbs._linalg.gram import (
 MOST_ENTRIES = 2 * STORED_BYTES // 4
 # The rows of a panel. Two threads share the panels of each of so many rows.
 _PANEL_ROWS, _GROUP_ROWS = 128, 4096
-# Computing an entry costs about as much as reading so many.
-_FEW_COLUMNS = 50
 # A row with this many times the ridge of the others has no say.
 _ABSENT = 1e12
 
@@ -57,9 +55,7 @@ class _Triangle(BlockGram):
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         if columns is not None:
-            if _FEW_COLUMNS * len(columns) < self.size:
-                return self.gram.multiply(values, columns)
-            values = np.bincount(columns, values, self.size)
+            return self.gram.multiply(values, columns)
         x, count = like(values, self.panels[0]), 2 * (self.size // _GROUP_ROWS + 1)
 
         def group(first: int) -> Vector:

@@ -244,7 +244,7 @@ class RowMatrix:
 
 
 def sparse_moment(rows: Array, weights: Vector) -> Vector:
-    """Return it as a dense matrix. A sparse product would take ten times as long."""
+    """Return it as a dense matrix. A sparse product would take far longer."""
     rows, out = sparse.csr_array(rows).sorted_indices(), np.zeros((rows.shape[1],) * 2)
     _add_squares(rows.indptr, rows.indices, rows.data, np.array(weights), out)
     mirror(out)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._backend.caching import cached_property
+from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.gram import (
     LAST_ATTEMPT,
     Attempt,
@@ -48,11 +49,6 @@ def without_empty_columns(matrix: Array) -> tuple[Array, Indices]:
     parts = matrix.data, places[matrix.indices], matrix.indptr
     shape = matrix.shape[0], int(places[-1]) + 1
     return sparse.csr_array(parts, shape), np.flatnonzero(used)
-
-
-def squared_lengths(matrix: Array) -> Vector:
-    """Return that of each row of a CSR matrix."""
-    return with_entries(matrix, matrix.data**2) @ np.ones(matrix.shape[1])
 
 
 class Roots(NamedTuple):

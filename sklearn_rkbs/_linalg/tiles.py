@@ -53,9 +53,9 @@ def write(out: Any, values: Any, size: int, spare: Any) -> None:
 
 
 @inlined
-def distances(row: Any, tile: Any, stride: int, width: int, squared: bool) -> Any:
+def distances(row: Any, tile: Any, width: int, squared: bool) -> Any:
     """Return those from a row to a tile's columns, over their first inputs."""
-    total = lanes.zeros(row)
+    total, stride = lanes.zeros(row), lanes.count(row)
     if squared:
         for k in range(width):
             difference = lanes.load(tile, k * stride) - row[k]
@@ -82,5 +82,5 @@ def sum_differences(A: Array, B: Array, squared: bool, out: Array) -> None:
     for j in range(0, len(B), spare.size):
         size = transpose_into(tile, B, j)
         for i in range(len(A)):
-            row = distances(at(A, i, 0), at(tile, 0, 0), spare.size, len(tile), squared)
+            row = distances(at(A, i, 0), at(tile, 0, 0), len(tile), squared)
             write(at(out, i, j), row, size, at(spare, 0, 0))

@@ -89,8 +89,8 @@ class Components(ABC):
         """Return an array, linear in a, from which the methods below are cheap."""
 
     def lifts(self, duals: Vector) -> Vector:
-        """Return the ``lift`` of each row."""
-        return np.array([self.lift(a) for a in duals])
+        """Return the ``lift`` of each row, where that ``computes_kernels``."""
+        raise NotImplementedError
 
     @abstractmethod
     def squares(self, a: Vector, lifted: Vector) -> Vector:

@@ -68,12 +68,12 @@ def _steps(
         for i in range(n):
             sides[0, i], sides[1, i] = roots[i] * change[i], roots[i]
         _solve(matrix, roots, lower, sides)
-        db = (balance - _dot(roots, sides[0], n)) / _dot(roots, sides[1], n)
+        db = (balance - _dot(roots, sides[0])) / _dot(roots, sides[1])
         for i in range(n):
             da[i] = error[i] - roots[i] * (sides[0, i] + db * sides[1, i])
         _multiply(matrix, da, change)
-        fit, quadratic = _dot(a, change, n), _dot(da, change, n)
-        first = -_dot(error, change, n) - balance * db
+        fit, quadratic = _dot(a, change), _dot(da, change)
+        first = -_dot(error, change) - balance * db
         if not first < 0:
             return
         # Bisect until the slope along the move is nearly flat.
@@ -97,9 +97,9 @@ def _steps(
 
 
 @summing
-def _dot(left: Vector, right: Vector, size: int) -> float:
+def _dot(left: Vector, right: Vector) -> float:
     total = 0.0
-    for k in range(size):
+    for k in range(len(left)):
         total += left[k] * right[k]
     return total
 

@@ -38,6 +38,7 @@ from sklearn_rkbs._solver.problem import (
     State,
     Subproblem,
 )
+from sklearn_rkbs._solver.records import Certified, Records, certify
 from sklearn_rkbs._solver.solution import Iterate, Solution, Status
 
 #: A solution is still a good start for a strength that is this factor away.
@@ -69,41 +70,6 @@ _SINGLE_CONDITION = 2e8
 _BACKTRACKING = 0.6 ** np.arange(1, 55)
 
 
-@dataclass(frozen=True)
-class _Certified:
-    """An iterate with its objective and its gap, split by cause."""
-
-    point: Iterate
-    objective: float
-    #: The dual objective, a lower bound on every other.
-    bound: float
-    loss_gap: float
-    #: What a stand-in for N costs; 0 where the space uses N itself.
-    space_gap: float
-
-    @property
-    def gap(self) -> float:
-        return max(self.loss_gap + self.space_gap, 0.0)
-
-    @property
-    def stand_in_gap(self) -> float:
-        """The space's gap, or infinity where it is mere rounding."""
-        return self.space_gap if self.space_gap > 1e-12 * abs(self.bound) else math.inf
-
-
-def _certify(problem: Problem, point: Iterate) -> _Certified:
-    element, factor = point.element, point.factor
-    values = factor * element.values
-    loss = problem.loss.value(values + problem.design @ point.offsets)
-    fit, penalty = float(point.a @ values), factor * element.norm**2 / 2
-    conjugate, energy = (
-        problem.loss.conjugate(point.a),
-        factor * element.dual_norm**2 / 2,
-    )
-    gaps = loss + conjugate + fit, penalty + energy - fit
-    return _Certified(point, loss + penalty, -conjugate - energy, *gaps)
-
-
 def _in_space(point: Iterate, space: Space) -> Iterate:
     return replace(point, element=space.element(point.a, point.lifted))
 
@@ -132,7 +98,7 @@ def _first_iterate(problem: Problem, strength: float, start: Iterate | None) -> 
         zeros = np.zeros(len(problem.design))
         return start_from(problem, zeros, problem.first_offsets, strength)
     if start.strength == strength:
-        certified = _certify(problem, start)
+        certified = certify(problem, start)
         if certified.gap < _GOOD_START * certified.objective:
             return start
     if (
@@ -163,7 +129,7 @@ def minimize(
 ) -> Solution:
     """Minimise ``loss + strength * norm^2``."""
     allowed = gap_rule(problem, options)
-    first = _certify(problem, _first_iterate(problem, strength, start))
+    first = certify(problem, _first_iterate(problem, strength, start))
     most_steps = _MOST_STEPS if options.max_iter < 0 else options.max_iter
     n_iter, attempts = 0, []
     short: Status = "stalled"
@@ -171,13 +137,8 @@ def minimize(
     # Should the primal steps stall, the dual ones do best if they start afresh.
     for method in methods.for_steps(problem, first.point.element):
         primal = method in PRIMAL_STEPS
-        attempts.append(records := _Records(first, allowed))
-        take = _row_steps if method is Method.KERNEL_ROWS else _dual_steps
-        steps = (
-            _primal_steps(method, problem, records)
-            if primal
-            else take(problem, records)
-        )
+        attempts.append(records := Records(first, allowed))
+        steps = _steps(method, problem, records)
         for inner in islice(steps, most_steps - n_iter):
             n_iter += 1
             used += [method, *inner]
@@ -205,25 +166,34 @@ def minimize(
     )
 
 
+def _steps(
+    method: Method, problem: Problem, records: Records
+) -> Iterator[list[Method]]:
+    if method in PRIMAL_STEPS:
+        return _primal_steps(method, problem, records)
+    take = _row_steps if method is Method.KERNEL_ROWS else _dual_steps
+    return take(problem, records)
+
+
 def _primal_steps(
-    method: Method, problem: Problem, records: "_Records"
+    method: Method, problem: Problem, records: Records
 ) -> Iterator[list[Method]]:
     """Take the steps of a primal method, and pause after each."""
     points = PRIMAL_STEPS[method](problem, records.best.point)
     while not records.converged and (point := next(points, None)) is not None:
-        records.offer(_certify(problem, point))
+        records.offer(certify(problem, point))
         yield []
 
 
-def _row_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]:
+def _row_steps(problem: Problem, records: Records) -> Iterator[list[Method]]:
     """Run ``kernel_rows``, which counts as one step."""
     if not records.converged:
         point = kernel_rows.descend(problem, records.best.point, records.allowed)
-        records.offer(_certify(problem, point))
+        records.offer(certify(problem, point))
         yield []
 
 
-def _dual_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]:
+def _dual_steps(problem: Problem, records: Records) -> Iterator[list[Method]]:
     """Take proximal Newton steps while they bring progress.
 
     After each, yield the methods that solved its subproblem.
@@ -258,52 +228,6 @@ def _dual_steps(problem: Problem, records: "_Records") -> Iterator[list[Method]]
             reviewed_gap = records.gap
 
 
-class _Records:
-    """The best primal point and lower bound so far, and how long they have stood."""
-
-    def __init__(self, first: _Certified, allowed: Callable[[float], float]) -> None:
-        self.best, self.bound, self.allowed = first, first.bound, allowed
-        self.bound_point, self.latest = first.point, first
-        self.own_gap, self.space_gap, self.idle = first.gap, math.inf, 0
-
-    @property
-    def gap(self) -> float:
-        return max(self.best.objective - self.bound, 0.0)
-
-    @property
-    def allowed_gap(self) -> float:
-        return self.allowed(max(self.bound, 0.0))
-
-    @property
-    def converged(self) -> bool:
-        return self.gap <= self.allowed_gap
-
-    def update(self, current: _Certified) -> None:
-        noise = 1e-4 * self.distance(current) + 1e-14 * abs(current.bound)
-        improved = (
-            current.gap < PROGRESS * self.own_gap
-            or current.stand_in_gap < PROGRESS * self.space_gap
-            or current.bound - self.bound > noise
-            or current.objective < self.best.objective - 0.01 * self.gap - noise
-        )
-        self.idle = 0 if improved else self.idle + 1
-        self.own_gap = min(self.own_gap, current.gap)
-        self.space_gap = min(self.space_gap, current.stand_in_gap)
-        self.offer(current)
-
-    def offer(self, current: _Certified) -> None:
-        """Keep the better point; the newer one if it is good enough."""
-        self.latest = current
-        if current.bound > self.bound:
-            self.bound, self.bound_point = current.bound, current.point
-        if current.objective < max(self.best.objective, self.bound + self.allowed_gap):
-            self.best = current
-
-    def distance(self, current: _Certified) -> float:
-        """Estimate how far the dual is from its optimum; the primal often lags."""
-        return min(self.gap, current.gap, current.stand_in_gap)
-
-
 @dataclass(frozen=True)
 class _Goal:
     """How exactly to solve a subproblem: as the end result or the model asks."""
@@ -315,18 +239,18 @@ class _Goal:
         return max(self.slack, _SUBPROBLEM_SHARE * self.allowed(objective))
 
 
-def _sharpen(problem: Problem, current: _Certified) -> _Certified:
+def _sharpen(problem: Problem, current: Certified) -> Certified:
     """Move to a closer stand-in for N once that, not the loss, limits the gap."""
     if current.loss_gap > current.space_gap:
         return current
     space = current.point.element.sharpened()
     return (
-        current if space is None else _certify(problem, _in_space(current.point, space))
+        current if space is None else certify(problem, _in_space(current.point, space))
     )
 
 
 def _round(
-    problem: Problem, current: _Certified, records: _Records, threshold: float
+    problem: Problem, current: Certified, records: Records, threshold: float
 ) -> bool:
     """Solve once with the space's multipliers rounded; tell whether that will do."""
     stiffness = problem.stiffness(current.point.factor)
@@ -335,18 +259,18 @@ def _round(
 
 
 def _solve_in(
-    space: Space | None, problem: Problem, point: Iterate, records: _Records
+    space: Space | None, problem: Problem, point: Iterate, records: Records
 ) -> bool:
     """Solve once in a Hilbert space, if there is one; tell whether that will do."""
     if space is None:
         return True
-    fixed = _certify(problem, _in_space(point, space))
+    fixed = certify(problem, _in_space(point, space))
     fixed, _ = _step(problem, fixed, False, _Goal(records.allowed, 0.0), advance=False)
     records.offer(fixed)
     return records.converged and records.best is fixed
 
 
-def _restart(problem: Problem, current: _Certified) -> Iterate | None:
+def _restart(problem: Problem, current: Certified) -> Iterate | None:
     """Return a better point to model N at, if f has blown up along a long column.
 
     Dual steps would only halve the error each time. The last subproblem's coefficients
@@ -363,11 +287,11 @@ def _restart(problem: Problem, current: _Certified) -> Iterate | None:
 
 def _step(
     problem: Problem,
-    current: _Certified,
+    current: Certified,
     single: bool,
     goal: _Goal,
     advance: bool = True,
-) -> tuple[_Certified, list[Method]]:
+) -> tuple[Certified, list[Method]]:
     """Take a proximal Newton step, and tell which methods solved its subproblem."""
     stiff = bool(np.any(problem.stiffness(current.point.factor)))
     restart = _restart(problem, current) if stiff else None
@@ -413,10 +337,10 @@ def _step(
         element.advance(a, lifted) if advance and not restart else (1.0, element.space)
     )
     if chosen:
-        return _certify(problem, line.at(*chosen)), used
+        return certify(problem, line.at(*chosen)), used
     # Sampled curvature adds noise to the dual objective, up to the step's goal.
     noise = goal(max(current.bound, 0.0)) if in_features else 0.0
-    return _certify(problem, line.search(problem.loss, noise)), used
+    return certify(problem, line.search(problem.loss, noise)), used
 
 
 @dataclass(frozen=True)

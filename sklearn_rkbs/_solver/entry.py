@@ -75,22 +75,21 @@ def joint_starts(
     options: Options,
 ) -> list[Iterate] | None:
     """Return a start for each target on one space, if it pays to find them together."""
-    values = np.array([each.value for each in strengths])
     chosen = all(each.on_path for each in strengths)
+    if not (options.max_iter and methods.share_products(problems, chosen)):
+        return None
+    values = np.array([each.value for each in strengths])
     finite = all(each.scale < np.inf for each in problems) and values.max() < np.inf
-    on_path = (regularizer.squared or chosen) and values.min() > 0 and finite
-    if not (on_path and options.max_iter and methods.share_products(problems, chosen)):
+    if not ((regularizer.squared or chosen) and values.min() > 0 and finite):
         return None
     with _threads(problems[0]):
         return many_targets.starts(problems, values, options.tol)
 
 
 def _threads(problem: Problem) -> AbstractContextManager[Any]:
-    if len(problem.design) <= _FEW_ROWS and problem.space.computes_kernels:
-        return nullcontext()
     # Once woken, BLAS's threads would spin on the cores that the kernel's loops need.
     if problem.space.computes_kernels:
-        return block_threads()
+        return block_threads() if len(problem.design) > _FEW_ROWS else nullcontext()
     # On a busy machine, each of many short products would wait for a second core.
     return one_blas_thread() if problem.space.is_small else nullcontext()
 

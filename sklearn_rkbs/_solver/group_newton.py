@@ -80,6 +80,12 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
             descent.columns, idle = None, 0  # Coordinates crawl on a singular model.
 
 
+def highest(scores: Vector, least: float, most: int) -> Indices:
+    """Return, in order, the places of at most so many scores above the least."""
+    high = np.flatnonzero(scores > least)
+    return np.sort(high[np.argsort(-scores[high])[:most]])
+
+
 class _Proposal(NamedTuple):
     """About the minimum of a step's model."""
 
@@ -143,11 +149,10 @@ class _Descent:
         used = column_lengths(self.g) > 0
         scores, count = np.where(used, np.inf, column_lengths(correlation)), used.sum()
         level = GroupedPoint(self.g, correlation, self.price, self.strength).level
-        high = np.flatnonzero(scores > _JOINING_SHARE * level)
         joining = max(count // 2, _LEAST_JOINING)
         if self.columns is not None:
             joining = max(count, _LEAST_SPARSE_JOINING)
-        return np.sort(high[np.argsort(-scores[high])[: count + joining]])
+        return highest(scores, _JOINING_SHARE * level, count + joining)
 
     def step(self, chosen: Indices) -> float:
         """Move these groups and b, and return how far from optimal they were."""

@@ -54,7 +54,7 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
             shares = np.abs(correlation) / path.level
             shares[chosen] = 0
             # Near the end a newcomer upsets the path, so only those that must, join.
-            joining = _largest(
+            joining = group_newton.highest(
                 shares, max(_JOINING_SHARE, 1 - path.gap**0.5), len(chosen)
             )
             if len(joining):
@@ -82,12 +82,9 @@ def _first_columns(
     smoothed = replace(problem, loss=BoxLoss(*box))
     points = islice(group_newton.steps(smoothed, start, price), _SMOOTH_STEPS)
     sizes = np.abs([start, *points][-1].lifted)
-    return _largest(sizes / (price or sizes.max() or 1.0), _FIRST_SHARE, _MOST_COLUMNS)
-
-
-def _largest(shares: Vector, least: float, most: int) -> Indices:
-    high = np.flatnonzero(shares > least)
-    return np.sort(high[np.argsort(-shares[high])[:most]])
+    return group_newton.highest(
+        sizes / (price or sizes.max() or 1.0), _FIRST_SHARE, _MOST_COLUMNS
+    )
 
 
 class _Move(NamedTuple):

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.systems import SaddleSystem, SystemSolver
 from sklearn_rkbs._solver import continuation, path_search
 from sklearn_rkbs._solver.methods import Method
@@ -38,7 +37,7 @@ _CUT_SHORT = ("max_iter", "stopped")
 
 def typical_diagonal(problem: Problem) -> float:
     """Return about the squared norm of one observation."""
-    return _first_gram(problem).mean_diagonal or 1.0
+    return problem.first_gram().mean_diagonal or 1.0
 
 
 def solve(
@@ -108,11 +107,6 @@ def _constrain(
     return replace(solution, n_iter=n_iter, status="stalled")
 
 
-def _first_gram(problem: Problem) -> Gram:
-    zeros = np.zeros(len(problem.loss.targets))
-    return problem.space.element(zeros, problem.space.lift(zeros)).curvature(False)
-
-
 def _errors(problem: Problem, solution: Solution) -> Vector:
     return np.abs(solution.point.predictions(problem) - problem.loss.targets)
 
@@ -133,7 +127,7 @@ def _meets(problem: Problem, exact: Indices, solution: Solution, price: float) -
 
 def _check_consistent(problem: Problem, exact: Indices, allowed: float) -> None:
     """Raise if a least-squares fit of the exact rows alone errs by more than this."""
-    gram, design = _first_gram(problem), problem.design[exact]
+    gram, design = problem.first_gram(), problem.design[exact]
     ridge = np.full(len(exact), _SLACK * len(exact) * (gram.mean_diagonal or 1.0))
     targets, balance = problem.loss.targets[exact], np.zeros(design.shape[1])
     system = SaddleSystem(gram, exact, ridge, design, targets, balance)

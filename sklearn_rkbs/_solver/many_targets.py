@@ -33,13 +33,9 @@ _BLOCK_ROWS = 1024
 
 def starts(problems: list[Problem], strengths: Vector, tol: float) -> list[Iterate]:
     """Return a point for each problem, which mostly needs only to be certified."""
-    space, design, weights = (
-        problems[0].space,
-        problems[0].design,
-        problems[0].loss.weights,
-    )
-    zeros, roots = np.zeros(len(weights)), np.sqrt(weights)[:, None]
-    gram = space.element(zeros, space.lift(zeros)).curvature(True).blockwise
+    first = problems[0]
+    space, design, weights = first.space, first.design, first.loss.weights
+    gram, roots = first.first_gram(single=True).blockwise, np.sqrt(weights)[:, None]
     assert gram is not None  # The table of methods sees to that.
     stored, unit = gram.restrict(None), design * roots / np.linalg.norm(roots)
 

@@ -65,8 +65,8 @@ class Space(ABC):
         """Return the costly part of ``element``: an array that is linear in a."""
 
     def lifts(self, duals: Vector) -> Vector:
-        """Return the ``lift`` of each row."""
-        return np.array([self.lift(a) for a in duals])
+        """Return the ``lift`` of each row, where that ``computes_kernels``."""
+        raise NotImplementedError
 
     @abstractmethod
     def element(self, a: Vector, lifted: Vector) -> "Element":
@@ -227,6 +227,11 @@ class Problem:
     def scale(self) -> float:
         """About the loss of f = 0."""
         return self.loss.value(self.design @ self.first_offsets)
+
+    def first_gram(self, single: bool = False) -> Gram:
+        """Return the space's Hessian at f = 0."""
+        zeros = np.zeros(len(self.design))
+        return self.space.element(zeros, self.space.lift(zeros)).curvature(single)
 
     def allowed_gap(self, tol: float, objective: float) -> float:
         """Return the gap that counts as converged at this objective."""

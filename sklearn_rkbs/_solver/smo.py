@@ -93,7 +93,7 @@ def _new_row(H: Array, i: int, rows: Any, other: int, slopes: Vector) -> int:
     width, count = points.shape[1], lanes.count(H)
     for j in range(0, len(points), count):
         tile = at(tiles, j // count * width, 0)
-        squares = distances(at(points, i, 0), tile, count, width, True)
+        squares = distances(at(points, i, 0), tile, width, True)
         lanes.store(at(H, place, j), lanes.decay(squares))
     return place
 

@@ -75,6 +75,7 @@ def test_columns_of_a_triangle_are_those_of_the_matrix():
     columns = np.array([699, 0, 300, 116, 117])
     expected = 2 * Laplacian()(X, X[columns])
     assert_allclose(panels._Triangle(whole).block(None, columns), expected)
+    assert_allclose(panels._Triangle(whole).block(columns, None), expected.T)
 
 
 def test_ridge_in_cells_is_kernel_ridge_on_the_masked_kernel():

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Array, Vector
+from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.intercepts import ratio
 from sklearn_rkbs._linalg.sparse import (
     is_wide_and_sparse,
-    squared_lengths,
     with_entries,
     without_empty_columns,
 )
