@@ -6,7 +6,9 @@ of a number, and any other gets central differences.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +26,8 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._linalg.fused import Differentiated, Fused
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
 from sklearn_rkbs.measures._chain_rule import central_difference
+
+K = TypeVar("K", bound="Kernel")
 
 # A difference step moves a row by up to this relative squared distance in feature
 # space. Near the root of the machine precision, rounding and bias are balanced.
@@ -136,6 +140,18 @@ class Kernel(BaseEstimator, ABC):
             close = self._distances(A, np.outer(usable, axis)) <= _STEP_DISTANCE
             steps.append(usable[max(np.append(close, False).argmin() - 1, 0)])
         return np.array(steps)
+
+
+def fused_first(block: Callable[[K, Array, Array], Array]) -> Any:
+    """Make a ``block`` leave to the kernel's compiled loop the rows that it serves."""
+
+    @wraps(block)
+    def either(kernel: K, A: Array, B: Array) -> Array:
+        if (fused := kernel.fused) and fused.serves(A, B):
+            return fused.block(A, B)
+        return block(kernel, A, B)
+
+    return either
 
 
 class AffineKernel(Kernel):

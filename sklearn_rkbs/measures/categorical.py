@@ -19,7 +19,7 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._linalg.elementwise import FEW_ROWS, add_matches, decay
 from sklearn_rkbs._linalg.fused import Differentiated, Fused, matched_sums
-from sklearn_rkbs.measures._kernel import Kernel
+from sklearn_rkbs.measures._kernel import Kernel, fused_first
 
 
 class Categorical(Kernel):
@@ -82,9 +82,8 @@ class Categorical(Kernel):
         found = [look_up(like(table, X), places) for table in (self.shifts, self.radii)]
         return xp.concat([self.kernel.embed(X), codes, *found], axis=1)
 
+    @fused_first
     def block(self, A: Array, B: Array) -> Array:
-        if (fused := self.fused) and fused.serves(A, B):
-            return fused.block(A, B)
         block = self.kernel.block(self._numbers(A), self._numbers(B))
         block *= self._factor(A, B)
         return block

@@ -38,6 +38,7 @@ from sklearn_rkbs.measures._kernel import (
     AffineKernel,
     ProductKernel,
     RadialKernel,
+    fused_first,
     row_combinations,
 )
 from sklearn_rkbs.measures._kernel import Kernel as Kernel
@@ -52,9 +53,8 @@ class Gaussian(RadialKernel):
 
     fused = Fused(Profile.GAUSSIAN)
 
+    @fused_first
     def block(self, A: Array, B: Array) -> Array:
-        if self.fused.serves(A, B):
-            return self.fused.block(A, B)
         return decay(squared_distances(A, B))
 
     def _profile_derivative(self, A: Array, B: Array, order: int) -> Vector:
@@ -66,9 +66,8 @@ class Laplacian(ProductKernel):
 
     fused = Fused(Profile.LAPLACIAN)
 
+    @fused_first
     def block(self, A: Array, B: Array) -> Array:
-        if self.fused.serves(A, B):
-            return self.fused.block(A, B)
         return decay(city_block_distances(A, B))
 
     def is_smooth(self, A: Vector) -> bool:
@@ -141,9 +140,8 @@ class MaternKernel(RadialKernel):
     def fused(self) -> Fused | None:
         return Fused(Profile.MATERN) if self.nu == 1.5 else None
 
+    @fused_first
     def block(self, A: Array, B: Array) -> Array:
-        if self.fused and self.fused.serves(A, B):
-            return self.fused.block(A, B)
         xp, squared = namespace(A), squared_distances(A, B, exact=self.nu < 1.5)
         u = xp.sqrt(xp.abs(squared) * (2 * self.nu))
         closed_forms = {
