@@ -83,6 +83,8 @@ def test_the_gradient_is_that_of_the_cost(rng, width, n_targets):
 @pytest.mark.filterwarnings("ignore:::sklearn.gaussian_process")
 @pytest.mark.parametrize("noise", [0, 0.01])
 @pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
+# Without noise, rounding decides whether the peer's last line search succeeds.
+@pytest.mark.filterwarnings("ignore:lbfgs failed to converge")
 def test_the_defaults_beat_a_gaussian_process_that_knows_the_noise(rng, cls, noise):
     X, y, new = design(50, 3)
     y = y + noise * rng.normal(size=len(y))
