@@ -190,6 +190,12 @@ def test_a_default_model_of_wide_sparse_rows():
     assert_agrees(session_of(model, wide), model, wide)
 
 
+def test_a_linear_band_with_further_directions():
+    band = kernels.Linear(np.array([2.0, 0.5, 1.0]), directions=NEW[:3, :2])
+    model = BanachSVC(kernel=Bands([band])).fit(X, LABELS)
+    assert_agrees(session_of(model, X), model, NEW)
+
+
 def test_a_run_fails_where_predict_does():
     model, bad = BanachSVC(kernel="chi2").fit(X, y > 1.5), NEW.copy()
     session = session_of(model, X)

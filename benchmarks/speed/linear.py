@@ -13,10 +13,12 @@ from benchmarks.speed.timing import Comparison, check_objective, standardised, t
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
 
 
-def topics(rows, classes, words=30_000):
+def topics(rows, classes, words=30_000, uneven=False):
     """Return TF-IDF rows of Zipf-distributed words, a few from the class's topic."""
     rng = np.random.default_rng(0)
     y, zipf = rng.integers(classes, size=rows), 1 / np.arange(1, words + 1) ** 1.05
+    if uneven:
+        y = rng.choice(classes, rows, p=zipf[:classes] / zipf[:classes].sum())
     owners = np.arange(rows).repeat(rng.poisson(rng.lognormal(4.3, 0.5, rows)) + 1)
     tokens = rng.choice(words, len(owners), p=zipf / zipf.sum())
     vocabularies = rng.integers(100, words // 3, size=(classes, 300))
@@ -41,6 +43,7 @@ def texts():
         "tweets, 3 sources": (words(sent.text), sent.source.to_numpy(str)),
         "2 topics": topics(12_000, 2),
         "10 topics": topics(9000, 10),
+        "30 uneven topics": topics(9000, 30, uneven=True),
         "retweets": (words(tweets.text), np.log1p(tweets.retweet_count.to_numpy())),
     }
 

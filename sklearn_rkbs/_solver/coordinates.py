@@ -9,6 +9,7 @@ from functools import partial
 
 import numba
 import numpy as np
+from scipy.special import expit
 
 from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
 from sklearn_rkbs._linalg.compiled import compiled
@@ -23,6 +24,8 @@ _PRICE = 0.1
 # A round sweeps its rows until it has cost about this many passes over all of them,
 # and more when progress is slow.
 _ROUND_PASSES, _MOST_SWEEPS = 4, 60
+# Rows that are left out of a round hold at most about this share of the gap.
+_NEGLIGIBLE = 0.03
 # Newton's method takes over once this many rounds have not halved the gap.
 _PATIENCE = 20
 # A last step along the tangent squares an error of this size in a row's margin.
@@ -56,8 +59,11 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
         if idle > _PATIENCE:
             return best, False
         a, z = state.a.copy(), state.values + state.offsets.sum()
-        slopes = z - box.targets + ridge * a
-        rows = np.arange(len(a)) if loss.logistic else _unsettled(slopes, a, box)
+        if loss.logistic:  # A row far from the boundary hardly adds to the gap.
+            sizes = np.maximum(np.abs(a), box.weights * expit(-box.targets * z))
+            rows = np.flatnonzero(sizes > _NEGLIGIBLE * gap / len(a))
+        else:
+            rows = _unsettled(z - box.targets + ridge * a, a, box)
         steps = _ROUND_PASSES * (1 + idle) * len(a)
         count = min(steps // max(len(rows), 1), _MOST_SWEEPS)
         order = rng.permuted(np.tile(rows, (count, 1)), axis=1)

@@ -81,7 +81,42 @@ class Laplacian(ProductKernel):
 
 
 class Linear(AffineKernel):
-    """The inner product of scaled rows."""
+    """The inner product of scaled rows.
+
+    Parameters
+    ----------
+    scale, center, columns
+        As in every affine kernel: a row is read as ``(x[columns] - center) * scale``.
+    directions : ndarray of shape (n_scaled, k), default=None
+        The products of a scaled row with these count as k more columns.
+    """
+
+    directions: Any = None  # For one that was stored without it.
+
+    def __init__(
+        self,
+        scale: Any = 1.0,
+        center: Any = None,
+        columns: Any = None,
+        directions: Any = None,
+    ) -> None:
+        super().__init__(scale, center, columns)
+        self.directions = directions
+
+    def add_input_gradient(self, out: Vector, gradient: Vector) -> None:
+        if self.directions is not None:
+            own, further = np.split(gradient, [len(self.directions)], axis=-1)
+            gradient = own + further @ self.directions.T
+        super().add_input_gradient(out, gradient)
+
+    def _scaled(self, X: Array) -> Array:
+        scaled = super()._scaled(X)
+        if self.directions is None:
+            return scaled
+        further = matmul(scaled, like(self.directions, scaled))
+        if sparse.issparse(scaled):
+            return sparse.hstack([scaled, sparse.csr_array(further)], format="csr")
+        return namespace(scaled).concat([scaled, further], axis=1)
 
     def block(self, A: Array, B: Array) -> Array:
         return dense(matmul(A, B.T))

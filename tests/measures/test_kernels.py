@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from sklearn_rkbs.measures import kernels
 from sklearn_rkbs.measures._chain_rule import as_input_map
@@ -46,6 +47,19 @@ def test_first_derivatives_follow_the_values(kernel):
 def test_integers_give_the_matrix_of_floats(kernel):
     whole = np.abs(3 * A).astype(int)
     assert_allclose(kernel(whole), kernel(whole.astype(float)))
+
+
+def test_directions_count_as_further_columns():
+    scale, columns, directions = np.array([2.0, 0.5]), np.array([0, 2]), V[:2]
+    kernel = kernels.Linear(scale, columns=columns, directions=directions)
+    matrix = np.diag(scale) @ np.c_[np.eye(2), directions]
+    same = kernels.Linear(matrix, columns=columns)
+    assert_allclose(kernel(A, B), same(A, B))
+    assert_allclose(kernel.embed(sparse.csr_array(A)).toarray(), same.embed(A))
+    slopes, (found, expected) = same.embed(U), np.zeros((2, *A.shape))
+    kernel.add_input_gradient(found, slopes)
+    same.add_input_gradient(expected, slopes)
+    assert_allclose(found, expected)
 
 
 @pytest.mark.parametrize("kernel", SMOOTH, ids=lambda k: type(k).__name__)

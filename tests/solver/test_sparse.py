@@ -1,5 +1,7 @@
 """Wide, sparse input: the methods that never write a matrix down, and the default."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -18,20 +20,23 @@ from sklearn_rkbs.measures import Bands
 from sklearn_rkbs.measures.kernels import Linear
 
 
-def word_counts(rows, classes=2, words=3000):
+def word_counts(rows, classes=2, words=3000, uneven=False):
     """Return counts of Zipf-distributed words, some from the class's own topic."""
     rng = np.random.default_rng(0)
     y, zipf = rng.integers(classes, size=rows), 1 / np.arange(1, words + 1)
+    if uneven:
+        y = rng.choice(classes, rows, p=zipf[:classes] / zipf[:classes].sum())
     owners = np.arange(rows).repeat(rng.poisson(30, rows))
     tokens = rng.choice(words, len(owners), p=zipf / zipf.sum())
     topical = 100 + classes * rng.integers(40, size=len(owners)) + y[owners]
-    tokens = np.where(rng.random(len(owners)) < 0.08, topical, tokens)
+    share = 0.2 if uneven else 0.08
+    tokens = np.where(rng.random(len(owners)) < share, topical, tokens)
     places = owners.astype(np.int32), tokens.astype(np.int32)
     return sparse.csr_array((np.ones(len(owners)), places), (rows, words)), y
 
 
-def text(rows, classes=2):
-    counts, y = word_counts(rows, classes)
+def text(rows, classes=2, uneven=False):
+    counts, y = word_counts(rows, classes, uneven=uneven)
     return sparse.csr_array(TfidfTransformer().fit_transform(counts)), y
 
 
@@ -72,6 +77,15 @@ def test_the_default_reads_text_at_least_as_well_as_liblinear(classes, monkeypat
     ours, peer = (m.fit(X[:1000], y[:1000]) for m in (BanachSVC(), LinearSVC()))
     assert ours.measure_.is_linear
     assert ours.score(X[1000:], y[1000:]) >= peer.score(X[1000:], y[1000:])
+
+
+def test_many_classes_of_unequal_size_are_read_as_well_as_by_liblinear():
+    X, y = text(3000, 16, uneven=True)
+    ours, peer = (m.fit(X[:1000], y[:1000]) for m in (BanachSVC(), LinearSVC()))
+    assert ours.measure_.kernels[0].directions.shape[1] == 16
+    assert ours.score(X[1000:], y[1000:]) >= peer.score(X[1000:], y[1000:])
+    expected, stored = ours.predict_proba(X[-20:]), pickle.loads(pickle.dumps(ours))
+    assert_allclose(stored.predict_proba(X[-20:].toarray()), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(

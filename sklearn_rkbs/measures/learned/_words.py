@@ -6,6 +6,7 @@ but its cost. Each column is scaled by how much its presence says about the targ
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Array, Vector
 from sklearn_rkbs._linalg.elementwise import squared_lengths
@@ -37,6 +38,12 @@ _RIDGES = np.geomspace(1e-3, 1e3, 25)
 _PRIOR = -((np.log(_RIDGES) / 1.5) ** 2) / 2
 # No held-out rows can show that labels are purer than this.
 _LEAST_UNEXPLAINED = 0.01
+# Each class against all others: the ridge, the steps, and the factor on its scores.
+_CLASS_RIDGE, _CLASS_STEPS, _CLASS_SCALE = 2.0, 10, 6.0
+# Those scores flatter their own rows, so noisier labels would get too sure of them.
+_MOST_UNEXPLAINED = 0.55
+# Each class adds an entry to every row, and a coefficient to every column.
+_MOST_CLASSES, _MOST_ENTRIES = 128, 2**24
 
 
 def as_words(X: Array) -> Array | None:
@@ -61,16 +68,41 @@ def word_bands(
     targets = Targets.of(y[weights > 0], weights[weights > 0])
     units = np.ones(len(used)) if _is_normalised(X) else _typical_entries(X)
     Z = with_entries(X, ratio(X.data, units[X.indices]))
-    scales, reach = np.zeros((2, width))
-    scales[used] = ratio(_scales(Z, targets), units)
+    scales, reach, directions = _scales(Z, targets), np.zeros(width), None
     # One input among so many matters little, until it is far beyond all that were seen.
     reach[used] = 3 * np.abs(Z.data).max() * units
     ridge, unexplained = _held_out_ridge(Z, targets, rng)
     if targets.classes and y.shape[1] > 1:
-        # Log odds are a fit of the labels over its error, so purer classes ask for
-        # less. A pair of classes is purer than one class against all others.
-        ridge *= unexplained ** min(y.shape[1] - 1, 2)
-    return Bands([Linear(scales)], np.ones(1), Clip(-reach, reach)), ridge
+        # Log odds are a fit of the labels over its error, so purer classes need less.
+        ridge *= unexplained
+    if targets.classes and (count := targets.values.shape[1]) > 2:
+        affordable = count <= _MOST_CLASSES and count * len(used) <= _MOST_ENTRIES
+        if affordable and unexplained < _MOST_UNEXPLAINED:
+            scaled = with_entries(Z, Z.data * scales[Z.indices])
+            directions = _class_directions(scaled, targets)
+        else:  # A pair of classes is purer than one class against all others.
+            ridge *= unexplained
+    kernel = Linear(ratio(scales, units), columns=used, directions=directions)
+    return Bands([kernel], np.ones(1), Clip(-reach, reach)), ridge
+
+
+def _class_directions(X: Array, targets: Targets) -> Vector:
+    """Return the coefficients of each class against all others, as columns.
+
+    A pair of classes sees no other rows, so a text that is like neither class would go
+    to the one that the intercept favours. These show how unlike each it is.
+    """
+    weights = targets.weights[:, None]
+    y = targets.values - np.average(targets.values, axis=0, weights=targets.weights)
+    right = X.T @ (weights * y)
+
+    def product(flat: Vector) -> Vector:  # One pass over X serves all classes.
+        each = flat.reshape(right.shape)
+        return (X.T @ (weights * (X @ each)) + _CLASS_RIDGE * each).ravel()
+
+    system = LinearOperator((right.size,) * 2, product, dtype=np.float64)
+    coefficients = cg(system, right.ravel(), maxiter=_CLASS_STEPS)[0]
+    return _CLASS_SCALE * coefficients.reshape(right.shape)
 
 
 def _is_normalised(X: Array) -> bool:
