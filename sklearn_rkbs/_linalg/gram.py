@@ -189,8 +189,9 @@ class BlockGram(Gram):
         # What the landmarks miss acts like more ridge.
         ridge, rank = ridge + missed, features.shape[1]
         # The ridge must be clear of what float32 adds to the moment.
-        single = self.single and ridge.min() > 3e-6 * self.size * self.mean_diagonal
-        matrix = RowMatrix(with_precision(features, single), rank, single=bool(single))
+        rounding = 3e-6 * self.size * self.mean_diagonal
+        single = self.single and float(ridge.min()) > rounding
+        matrix = RowMatrix(with_precision(features, single), rank, single=single)
         return FeatureGram(matrix).woodbury(ridge)
 
 

@@ -265,7 +265,7 @@ class _Interior(Multipliers):
         slack = np.where(kept, slack, np.maximum(slack, true_slack))
         blocked = outside > max(inside, _FRACTION_TO_BOUNDARY)
         if blocked:
-            joining = _least_outside(-falls, kept, max(kept.sum(), _LEAST_JOINING))
+            joining = _least_outside(-falls, kept, max(int(kept.sum()), _LEAST_JOINING))
             eta = np.where(joining, eta @ slack / kept.sum() / slack, eta)
         centring = max((1 - t) ** 2, _LEAST_CENTRING)
         return t, self.around(

@@ -124,7 +124,7 @@ def representative_rows(rows: TrainingRows) -> Indices:
 def choose_anchors(labels: Indices, random_state: Any) -> Indices:
     """Return the rows that get triplets."""
     sizes = np.bincount(labels)
-    rows = np.flatnonzero(sizes[labels] >= min(2, sizes.max()))
+    rows = np.flatnonzero(sizes[labels] >= min(2, int(sizes.max())))
     return np.sort(check_random_state(random_state).permutation(rows)[:_MOST_ANCHORS])
 
 

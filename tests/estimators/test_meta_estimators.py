@@ -115,7 +115,7 @@ def test_permutation_importance(model):
 
 @each_model(REGRESSORS + CLASSIFIERS)
 def test_partial_dependence(model):
-    X, y = data_for(model, 100, classes=2)
+    X, y = data_for(model, 200, classes=2)
     display = PartialDependenceDisplay.from_estimator(
         clone(model).fit(X, y),
         X,

@@ -23,6 +23,7 @@ from models import (
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics.pairwise import rbf_kernel
@@ -38,7 +39,7 @@ from sklearn_rkbs._linalg import factors, lapack
 from sklearn_rkbs.measures import Bands, Landmarks, Matern, Nodes
 
 
-class AtEachStep:
+class AtEachStep(FitCallback):
     """A callback that calls a function."""
 
     def __init__(self, function):

@@ -71,7 +71,7 @@ def learn_measure(
 
 def least_label_noise(labels: Vector) -> float:
     """Return the least ridge for labels: so few rows cannot prove them purer."""
-    others = max(len(labels) - np.bincount(labels.astype(np.intp)).max(), 1)
+    others = max(len(labels) - int(np.bincount(labels.astype(np.intp)).max()), 1)
     return float(
         np.clip(max(_CHANCE / others**2, _IMPURE / len(labels)), *_LABEL_NOISE)
     )
