@@ -8,18 +8,17 @@ that stands where the array was.
 
 import copy
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense, on_host
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import spans
 
-State: TypeAlias = dict[str, Any]
-Conversion: TypeAlias = Callable[[Any], Any]
+type State = dict[str, Any]
+type Conversion = Callable[[Any], Any]
 
 # Codes, counts and measurements with few digits are exact in one of these.
 _NARROW_TYPES = (np.uint8, np.float16, np.float32, np.float64)

@@ -1,7 +1,7 @@
 """Linear observations of a function: values, derivatives and averages."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from sklearn_rkbs._columns import refuse_times
 __all__ = ["Averages", "Derivatives", "Values"]
 
 #: Gives a row for each point: values there, or derivatives along the directions.
-Probe: TypeAlias = Callable[[Vector, Vector | None], Array]
+type Probe = Callable[[Vector, Vector | None], Array]
 
 # Points are read this many at a time, which bounds the memory of their features.
 CHUNK_POINTS = 512

@@ -22,13 +22,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import OneAtATime
 from sklearn_rkbs._checks import check_number
 

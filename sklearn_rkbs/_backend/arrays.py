@@ -5,7 +5,7 @@ arrays on the host, so losses and the solver never see another array library.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from array_api_compat import (
@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 #: A matrix in any array API library, or a SciPy CSR array.
-Array: TypeAlias = Any
-Vector: TypeAlias = NDArray[Any]
-Indices: TypeAlias = NDArray[np.intp]
+type Array = Any
+type Vector = NDArray[Any]
+type Indices = NDArray[np.intp]
 #: Stands in for 0 in a divisor or under a logarithm.
 TINY = 1e-300
 #: Relative errors of float64: a few units in the last place, and what a sum or a short
@@ -81,8 +81,7 @@ def to_numpy(array: Array) -> Vector:
         return array.numpy(force=True)
     if is_cupy_array(array):
         return array.get()
-    # Before NumPy 2.2.5 the result is read-only.
-    return np.require(np.from_dlpack(array, device="cpu"), requirements="W")
+    return np.from_dlpack(array, device="cpu")
 
 
 def detached(array: Any) -> Any:

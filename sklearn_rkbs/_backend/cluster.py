@@ -150,7 +150,7 @@ class DaskStream(Stream):
         terms, add = self._tasks(function, vectors), dask.delayed(operator.add)
         while len(terms) > 1:  # A tree, so that no machine holds all the terms.
             odd = terms[-1:] if len(terms) % 2 else []
-            terms = [*map(add, terms[0::2], terms[1::2]), *odd]
+            terms = [*map(add, terms[0::2], terms[1::2], strict=False), *odd]
         return np.array(_compute(terms)[0])
 
     def _tasks(self, function: RowFunction, vectors: Iterable[Vector]) -> list[Any]:

@@ -8,9 +8,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -23,11 +23,10 @@ from sklearn_rkbs._backend.arrays import (
     on_host,
     take,
 )
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import block_threads, for_blocks, map_blocks, spans
 
 #: Takes a block of rows, then the same rows of each vector that goes with them.
-RowFunction: TypeAlias = Callable[..., Array]
+type RowFunction = Callable[..., Array]
 
 # A chunk is copied to float64 as it is read, which takes 64 MiB.
 _CHUNK_ENTRIES = 2**23
@@ -79,7 +78,7 @@ class Stream(Lazy):
         cuts = np.searchsorted(ordered, self.bounds)
         return [
             Visit(k, ordered[part] - self.bounds[k], order[part])
-            for k, part in enumerate(map(slice, cuts[:-1], cuts[1:]))
+            for k, part in enumerate(map(slice, cuts[:-1], cuts[1:], strict=True))
             if part.stop > part.start
         ] or [Visit(0, order, order)]
 

@@ -9,15 +9,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from sklearn import get_config
 from threadpoolctl import ThreadpoolController
 
 from sklearn_rkbs._backend.arrays import Array, on_host
-
-B = TypeVar("B")
-T = TypeVar("T")
 
 #: A matrix up to this size is kept. A larger one is recomputed block by block.
 STORED_BYTES = 2**30
@@ -136,7 +133,7 @@ def blas_threads() -> AbstractContextManager[Any]:
     return _blas().limit(limits=_local.threads) if taken else nullcontext()
 
 
-def map_blocks(
+def map_blocks[B, T](
     function: Callable[[B], T], blocks: Sequence[B], threaded: bool = True
 ) -> list[T]:
     """Return ``function(block)`` for each block.
@@ -152,7 +149,7 @@ def map_blocks(
     return results
 
 
-def for_blocks(
+def for_blocks[B](
     function: Callable[[B], None], blocks: Sequence[B], threaded: bool = True
 ) -> None:
     """Call a function that writes its own result for each block.

@@ -38,7 +38,7 @@ class Schema:
     raw: bool = False
 
     @classmethod
-    def of(cls, estimator: BaseEstimator) -> "Schema":
+    def of(cls, estimator: BaseEstimator) -> Schema:
         """Return that of a fitted estimator."""
         state = vars(estimator)
         encoding = state.get("_encoding", {"kinds": None})
@@ -59,7 +59,7 @@ class Schema:
         named = {} if self.names is None else {"feature_names_in_": self.names}
         return {"n_features_in_": self.width, "_encoding": self.encoding, **named}
 
-    def encoded(self, width: int) -> "Schema":
+    def encoded(self, width: int) -> Schema:
         """Return the record of the numbers that this input is read as."""
         levels = {k: np.arange(len(v), dtype=float) for k, v in self.levels.items()}
         return Schema(width, None, {}, levels, self.raw)

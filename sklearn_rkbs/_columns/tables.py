@@ -73,7 +73,7 @@ def columns_of(X: Any, labels: Any = None) -> list[Column]:
         vectors = [array] if array.ndim == 1 else list(array.T)
     if labels is None or len(labels) != len(vectors):
         labels = range(len(vectors))
-    return list(map(_typed, labels, vectors))
+    return list(map(_typed, labels, vectors, strict=True))
 
 
 def in_fixed_unit(times: Any) -> Any:

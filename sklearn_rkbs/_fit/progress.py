@@ -7,15 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sklearn import get_config
-from sklearn.callback import CallbackContext, CallbackSupportMixin
+from sklearn.callback import CallbackContext
 from sklearn.utils.metadata_routing import process_routing
 
 from sklearn_rkbs._backend.verbosity import verbosity
 
 # Beyond this many problems their steps are not tasks, as each would get its own bar.
 _MOST_BARS = 15
-#: From scikit-learn 1.10, callbacks get only the metadata of ``fit`` that they request.
-ROUTES_TO_CALLBACKS = hasattr(CallbackSupportMixin, "get_metadata_routing")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Progress:
     @contextmanager
     def task(
         self, name: str, number: int, subtasks: int | None = 0
-    ) -> Iterator["Progress"]:
+    ) -> Iterator[Progress]:
         """Run a part of this task. It has ``subtasks`` parts: None for some steps."""
         if self.context is None or self.context.max_subtasks == 0:
             yield replace(self, context=None)
@@ -66,11 +64,7 @@ class Progress:
             step = context.subcontext("step")
             step.objective, step.dual_gap = objective, gap
             step.call_on_fit_task_begin(estimator=estimator)
-            figures = {"objective": objective, "dual_gap": gap}
-            metadata = None if ROUTES_TO_CALLBACKS else figures
-            return bool(
-                step.call_on_fit_task_end(estimator=estimator, metadata=metadata)
-            )
+            return bool(step.call_on_fit_task_end(estimator=estimator))
 
         return report
 
@@ -93,7 +87,7 @@ def reported_fit(
     )
     metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
     at_begin = at_end = metadata
-    if ROUTES_TO_CALLBACKS and get_config()["enable_metadata_routing"]:
+    if get_config()["enable_metadata_routing"]:
         routed = process_routing(estimator, "fit", **metadata, **params or {}).callback
         at_begin, at_end = routed.on_fit_task_begin, routed.on_fit_task_end
     data = {"estimator": estimator, "X": X, "y": y}

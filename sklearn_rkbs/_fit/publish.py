@@ -44,11 +44,11 @@ class Model:
     attributes: dict[str, Any]
     certificates: Sequence[Certificate]
 
-    def adding(self, **attributes: Any) -> "Model":
+    def adding(self, **attributes: Any) -> Model:
         """Return the model with further attributes."""
         return replace(self, attributes=self.attributes | attributes)
 
-    def beside(self, X: Array) -> "Model":
+    def beside(self, X: Array) -> Model:
         """Return the model with its arrays on X's device, as scikit-learn has them."""
         arrays = {k: v for k, v in self.attributes.items() if isinstance(v, np.ndarray)}
         return self.adding(**{name: beside(v, X) for name, v in arrays.items()})

@@ -57,7 +57,7 @@ class Table:
     weights: Vector | None
     schema: Schema
 
-    def part(self, rows: Indices, columns: Indices | None) -> "Table":
+    def part(self, rows: Indices, columns: Indices | None) -> Table:
         """Return some rows; of a kernel matrix, some columns too."""
         X = take(take(self.X, rows), columns, axis=1)
         weights = None if self.weights is None else self.weights[rows]

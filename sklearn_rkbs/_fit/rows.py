@@ -86,7 +86,7 @@ class TrainingRows:
     scatter: Vector
 
     @classmethod
-    def merge(cls, X: Array, y: Vector, weights: Vector) -> "TrainingRows":
+    def merge(cls, X: Array, y: Vector, weights: Vector) -> TrainingRows:
         """Merge the rows that have the same input and the same targets."""
         kept = np.flatnonzero(weights)
         inputs = _ranks(X, kept)
@@ -104,7 +104,7 @@ class TrainingRows:
             check_magnitude(column, "y")
         return cls(X, y, merged, inputs, positions, shares, np.zeros(y.shape[1]))
 
-    def pooled(self) -> "TrainingRows":
+    def pooled(self) -> TrainingRows:
         """Return a row for each distinct input, with the mean of its targets.
 
         The squared loss changes only by a constant. Huge coefficients of opposite

@@ -132,7 +132,7 @@ class Classes(Targets):
     @classmethod
     def encode(
         cls, y: Vector, weights: Vector, class_weight: Any
-    ) -> tuple["Classes", Vector, Vector]:
+    ) -> tuple[Classes, Vector, Vector]:
         """Return the classes, a column of their numbers, and the rows' full weights."""
         labels, numbers = np.unique(y, return_inverse=True)
         if len(labels) > MOST_CLASSES:

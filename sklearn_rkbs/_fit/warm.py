@@ -39,7 +39,7 @@ class WarmStart:
     #: From ``memory``. None for a model that was stored without it.
     memory: dict[str, Any] | None
 
-    def at(self, rows: TrainingRows) -> "WarmStart":
+    def at(self, rows: TrainingRows) -> WarmStart:
         """Return the start with each coefficient at the place that its row has now."""
         if (places := self._places(rows)) is None:
             return self

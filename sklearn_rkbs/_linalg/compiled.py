@@ -42,7 +42,7 @@ def compiled(
     }
     try:
         loop = numba.njit(cache=True, **options)(function)
-    except (RuntimeError, OSError):  # Numba found no folder that it may write to.
+    except RuntimeError, OSError:  # Numba found no folder that it may write to.
         return numba.njit(**options)(function)
 
     @functools.wraps(function)
@@ -50,7 +50,7 @@ def compiled(
         nonlocal loop
         try:
             return loop(*arguments, **keywords)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             # The disk is full, or the cache is gone or cut short. Nothing has run yet.
             loop = numba.njit(**options)(function)
             return loop(*arguments, **keywords)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -43,7 +43,7 @@ class Profile(IntEnum):
 # or its sign.
 _SLOPES = {Profile.LAPLACIAN: -2, Profile.GAUSSIAN: -4, Profile.MATERN: -6}
 #: A Gram matrix K, and what maps a symmetric G to ``sum(G * K)`` and its gradient.
-Differentiated: TypeAlias = tuple[Vector, Callable[[Vector], tuple[float, Vector]]]
+type Differentiated = tuple[Vector, Callable[[Vector], tuple[float, Vector]]]
 
 
 @dataclass(frozen=True)

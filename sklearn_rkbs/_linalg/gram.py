@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +21,6 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
     with_precision,
 )
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
 from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
@@ -30,11 +30,11 @@ from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix, systematic_sample
 
 #: Applies an approximate inverse to a vector.
-Inverse: TypeAlias = Callable[[Vector], Vector]
+type Inverse = Callable[[Vector], Vector]
 #: Some rows of a matrix; None for all.
-Places: TypeAlias = Indices | slice | None
+type Places = Indices | slice | None
 #: An approximate inverse, and the iterations to give it before building a better one.
-Attempt: TypeAlias = tuple[Inverse, int]
+type Attempt = tuple[Inverse, int]
 
 #: The iterations that an inverse gets when there is no better one to build.
 LAST_ATTEMPT = 300
@@ -69,12 +69,12 @@ class Gram(ABC):
     suits_working_sets: bool = False
 
     @property
-    def blockwise(self) -> "BlockGram | None":
+    def blockwise(self) -> BlockGram | None:
         """The operator as one whose entries can be computed, if it is that."""
         return None
 
     @property
-    def factored(self) -> "FeatureGram | None":
+    def factored(self) -> FeatureGram | None:
         """The operator as a product of explicit features, if it is that."""
         return None
 
@@ -88,7 +88,7 @@ class Gram(ABC):
         """Return ``H[:, columns] @ values``. Whole kernels take a matrix of values."""
 
     @abstractmethod
-    def restrict(self, rows: Indices | None) -> "Gram":
+    def restrict(self, rows: Indices | None) -> Gram:
         """Return ``H[rows][:, rows]``, ready for many products. None means all."""
 
     @property
@@ -100,7 +100,7 @@ class Gram(ABC):
         """Yield ever better and dearer inverses of ``H + diag(ridge)``."""
         yield DiagonalInverse(1 / (ridge + self.mean_diagonal)), LAST_ATTEMPT
 
-    def rotated(self, rotation: sparse.csr_array) -> "Gram":
+    def rotated(self, rotation: sparse.csr_array) -> Gram:
         """Return ``rotation @ H @ rotation.T``."""
         raise NotImplementedError
 
@@ -130,14 +130,14 @@ class BlockGram(Gram):
         """Return ``H[rows][:, columns]`` where the data is. Do not write to it."""
 
     @property
-    def blockwise(self) -> "BlockGram":
+    def blockwise(self) -> BlockGram:
         return self
 
     def rotated(self, rotation: sparse.csr_array) -> Gram:
         return _RotatedGram(self._written_out, rotation)
 
     @cached_property
-    def _written_out(self) -> "DenseGram":
+    def _written_out(self) -> DenseGram:
         return DenseGram(self.block(None, None))
 
     @cached_property
@@ -361,7 +361,7 @@ class FeatureGram(BlockGram):
         )
 
     @property
-    def factored(self) -> "FeatureGram":
+    def factored(self) -> FeatureGram:
         return self
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Intercepts:
     def __len__(self) -> int:
         return len(self.groups)
 
-    def __getitem__(self, rows: Any) -> "Intercepts":
+    def __getitem__(self, rows: Any) -> Intercepts:
         return Intercepts(self.groups[rows], self.count)
 
     def __matmul__(self, offsets: Vector) -> Vector:
@@ -68,7 +68,7 @@ class Intercepts:
 
 
 #: The unpenalised terms, of shape (n, k). A column of ones is an intercept.
-Design: TypeAlias = Vector | Intercepts
+type Design = Vector | Intercepts
 
 
 def is_separable(design: Design) -> TypeGuard[Intercepts]:

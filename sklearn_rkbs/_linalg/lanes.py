@@ -67,7 +67,7 @@ def _lanewise(build: Callable[..., Any], *kinds: Any) -> Any:
             number = context.cast(builder, value, kind, lanes.dtype)
             return _repeated(builder, number, lanes.count)
 
-        return build(builder, *map(as_lanes, values, kinds))
+        return build(builder, *map(as_lanes, values, kinds, strict=True))
 
     return lanes(*kinds), generate
 

@@ -5,12 +5,12 @@ The costs below are in nanoseconds on one core. Only their ratios matter.
 
 import math
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._linalg.rows import FourierFeatures, RowMatrix
 

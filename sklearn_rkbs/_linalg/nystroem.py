@@ -6,7 +6,7 @@ only the kernel entries.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.rows import LEAST_BLOCK_ROWS, RowMatrix
 
 #: Gives each band's kernel, with a block of rows as that kernel reads them.
-Embedding: TypeAlias = Callable[[Array], list[tuple[Any, Array]]]
+type Embedding = Callable[[Array], list[tuple[Any, Array]]]
 
 # Panels this wide skip most of a triangle's zeros, and are still fast products.
 _PANEL_COLUMNS = 384
@@ -36,7 +36,7 @@ class LandmarkColumns(NamedTuple):
     def columns(self) -> list[slice]:
         """The columns of each band."""
         ends = np.cumsum([0, *(Z.shape[0] for Z in self.points)]).tolist()
-        return list(map(slice, ends[:-1], ends[1:]))
+        return list(map(slice, ends[:-1], ends[1:], strict=True))
 
     def matrices(self, X: Array) -> list[Array]:
         """Return the columns of each band at these rows."""

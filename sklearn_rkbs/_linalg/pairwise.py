@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from sklearn_rkbs._backend.threads import block_entries, for_blocks, map_blocks,
 from sklearn_rkbs._linalg.elementwise import FEW_ROWS
 
 #: Gives the kernel matrix between two sets of rows.
-Block: TypeAlias = Callable[[Array, Array], Array]
+type Block = Callable[[Array, Array], Array]
 #: A weight, a kernel, and the rows on its left and on its right.
-Term: TypeAlias = tuple[float, Block, Array, Array]
+type Term = tuple[float, Block, Array, Array]
 
 # Threads repay their start above this many operations. An entry costs one for each
 # input, and at least as many as its exponential does.

@@ -116,7 +116,7 @@ def _copy_rows(panel: Vector, rows: Indices, out: Vector) -> None:
 class _StoredCells(Gram):
     """The triangle of each cell, plus the low-rank term that joins the cells."""
 
-    def __init__(self, gram: "CellGram") -> None:
+    def __init__(self, gram: CellGram) -> None:
         self.gram, self.size, self.single = gram, gram.size, gram.single
         self.parts = [
             (rows, _Triangle(gram.of_cell(rows))) for rows in rows_by_cell(gram.cells)

@@ -12,12 +12,12 @@ of degree N stays above cos(N d) of its maximum within d of where it takes it.
 
 import itertools
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.nufft import ACCURACY, Transform
 
 # Between two points of the first grid, no row's phase moves by more than this.

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar, TypeAlias
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,6 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
     with_precision,
 )
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.streams import (
     RowFunction,
     is_remote,
@@ -82,7 +81,7 @@ class RowMatrix:
         """Whether work in the space of the columns is affordable at all."""
         return self.width <= min(max(2 * self.size, _FEW_COLUMNS), _MOST_COLUMNS)
 
-    def stored(self) -> "RowMatrix":
+    def stored(self) -> RowMatrix:
         """Return the matrix computed once and for all, if it is small enough."""
         size = self.size * self.width * (4 if self.single else 8)
         if self.compute is None or size > STORED_BYTES or is_remote(self.source):
@@ -90,7 +89,7 @@ class RowMatrix:
         return RowMatrix(self.rows(None), self.width, None, self.single)
 
     @cached_property
-    def halved(self) -> "RowMatrix":
+    def halved(self) -> RowMatrix:
         """The same matrix in float32; a tall one needs all its digits."""
         if self.tall:
             return self
@@ -124,13 +123,13 @@ class RowMatrix:
             return self._block(source)
         return map_rows(source, self._block, self._step(self._in_cache))
 
-    def restrict(self, rows: Indices | None) -> "RowMatrix":
+    def restrict(self, rows: Indices | None) -> RowMatrix:
         """Return the matrix of the given rows."""
         if rows is None:
             return self
         return replace(self, source=select_rows(self.source, rows))
 
-    def select(self, columns: Indices) -> "RowMatrix":
+    def select(self, columns: Indices) -> RowMatrix:
         """Return the matrix of the given columns."""
         compute = self.compute
         if compute is None:
@@ -266,7 +265,7 @@ def _block(compute: Callable[[Array], Array] | None, single: bool, X: Array) -> 
 
 
 #: Gives the phases of a block of rows at the given frequencies.
-Phases: TypeAlias = Callable[[Vector, Array], Array]
+type Phases = Callable[[Vector, Array], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,7 +280,7 @@ class FourierFeatures(RowMatrix):
     frequencies: Vector
 
     @classmethod
-    def of(cls, X: Array, phases: Phases, frequencies: Vector) -> "FourierFeatures":
+    def of(cls, X: Array, phases: Phases, frequencies: Vector) -> FourierFeatures:
         """Return the features of the rows of X."""
         compute = partial(_fourier_features, phases, frequencies)
         return cls(

@@ -6,13 +6,13 @@ orthogonal. So plain iterations converge long before a factor could be built.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.gram import (
     LAST_ATTEMPT,

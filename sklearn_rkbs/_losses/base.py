@@ -6,16 +6,15 @@ subgradient, so a_j > 0 asks for a larger z_j.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._backend.caching import cached_property
 
 #: An orthogonal matrix with an axis in each row, and a curvature for each axis.
-Axes: TypeAlias = tuple[sparse.csr_array, Vector]
+type Axes = tuple[sparse.csr_array, Vector]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Loss(ABC):
         return False
 
     @property
-    def box(self) -> "BoxLoss | None":
+    def box(self) -> BoxLoss | None:
         """The loss as a quadratic on a box in the dual, if it is one."""
         return None
 
@@ -114,7 +113,7 @@ class BoxLoss(Loss):
         return self.ridge is not None
 
     @property
-    def box(self) -> "BoxLoss":
+    def box(self) -> BoxLoss:
         return self
 
     @cached_property

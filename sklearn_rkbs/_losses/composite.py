@@ -17,7 +17,7 @@ class StackedLoss(Loss):
     parts: tuple[tuple[Indices, Loss], ...]
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[Indices, Loss]]) -> "StackedLoss":
+    def of(cls, parts: Sequence[tuple[Indices, Loss]]) -> StackedLoss:
         """Return the sum. Between them the parts must hold each row once."""
         order = np.argsort(np.concatenate([rows for rows, _ in parts]))
         targets = np.concatenate([loss.targets for _, loss in parts])

@@ -5,12 +5,12 @@ Slopes are one-sided differences, which by convexity enclose the subgradients.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, ULPS, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._losses.base import Loss
 
 # Relative steps of a difference: for a slope, about the root of the machine epsilon;

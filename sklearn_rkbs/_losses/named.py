@@ -24,7 +24,7 @@ _ROUNDED_POWER = 1.5
 _NEWTON_TOLERANCE, _MOST_NEWTON_STEPS = 1e-9, 100
 
 #: Every subclass of ``NamedLoss`` that sets a name enters itself here.
-LOSSES: dict[str, type["NamedLoss"]] = {}
+LOSSES: dict[str, type[NamedLoss]] = {}
 #: The range of each parameter, as arguments of ``check_number``.
 LIMITS: dict[str, dict[str, Any]] = {
     "epsilon": {"at_least": 0},

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -19,7 +20,6 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
     with_precision,
 )
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.factors import lower_factor
 from sklearn_rkbs._linalg.fused import Fused, Profile
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, FeatureGram, Gram
@@ -80,7 +80,7 @@ class Components(ABC):
         return None
 
     @property
-    def explicit(self) -> "FeatureComponents | None":
+    def explicit(self) -> FeatureComponents | None:
         """The components as groups of explicit features, if they are that."""
         return None
 
@@ -107,7 +107,7 @@ class Components(ABC):
         """Return sum_k eta_k K_k plus the rank-one summands of ``terms``."""
 
     @abstractmethod
-    def restrict(self, rows: Indices | None) -> "Components":
+    def restrict(self, rows: Indices | None) -> Components:
         """Return the components at some of the observations."""
 
 
@@ -247,7 +247,7 @@ class FeatureComponents(Components):
             self.store()
 
     @property
-    def explicit(self) -> "FeatureComponents":
+    def explicit(self) -> FeatureComponents:
         return self
 
     def store(self) -> RowMatrix:

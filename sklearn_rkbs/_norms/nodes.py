@@ -6,12 +6,12 @@ an entry costs no more for many nodes than for few.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, take
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import (
     LAST_ATTEMPT,
     Attempt,

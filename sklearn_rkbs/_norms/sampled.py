@@ -1,11 +1,11 @@
 """The space L^p(w; H_k) at n observations, as the solver sees it."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import STORED_BYTES
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, Gram
 from sklearn_rkbs._norms.components import BandComponents, Components, FeatureComponents
@@ -50,7 +50,7 @@ class SampledSpace(Space):
         weights: Vector,
         p: float,
         eta: Vector | None = None,
-    ) -> "SampledSpace":
+    ) -> SampledSpace:
         """Return the space. The ``eta`` of a nearby solution saves steps."""
         weighting: Weighting
         if p == 2 or len(weights) == 1:
@@ -83,7 +83,7 @@ class SampledSpace(Space):
     def gaussian_rows(self) -> Vector | None:
         return self.components.gaussian_rows if self.weights[0] == 1 else None
 
-    def reusing_curvature(self) -> "SampledSpace":
+    def reusing_curvature(self) -> SampledSpace:
         explicit = self.components.explicit
         if self.hilbert or not (explicit and _EXPONENTS[0] <= self.p <= _EXPONENTS[1]):
             return self
@@ -91,7 +91,7 @@ class SampledSpace(Space):
         wide = explicit.size <= min(explicit.features.width / 2, _MOST_ROWS)
         return replace(self, components=_ReusedCurvature(explicit)) if wide else self
 
-    def summed(self) -> "SampledSpace":
+    def summed(self) -> SampledSpace:
         """Return the space for many solves: at p = 2, with its bands added up once."""
         components = self.components
         several = isinstance(components, BandComponents) and len(self.weights) > 1
@@ -105,7 +105,7 @@ class SampledSpace(Space):
     def lifts(self, duals: Vector) -> Vector:
         return self.components.lifts(duals)
 
-    def element(self, a: Vector, lifted: Vector) -> "SampledElement":
+    def element(self, a: Vector, lifted: Vector) -> SampledElement:
         return SampledElement(self, a, lifted)
 
 

@@ -64,11 +64,11 @@ class Weighting(ABC):
         """Return the eta that a Newton step starts from."""
         return eta
 
-    def sharpened(self, squares: Vector, eta: Vector) -> "Weighting | None":
+    def sharpened(self, squares: Vector, eta: Vector) -> Weighting | None:
         """Return a closer stand-in, or None if this is N^2 / 2 itself."""
         return None
 
-    def loosened(self, squares: Vector, eta: Vector) -> "Weighting":
+    def loosened(self, squares: Vector, eta: Vector) -> Weighting:
         """Return a stand-in from which a nearby problem is quickly solved."""
         return self
 
@@ -111,7 +111,7 @@ class PowerMean(Weighting):
     padding: float = 0.0
 
     @classmethod
-    def first(cls, weights: Vector, p: float, warm: bool) -> "PowerMean":
+    def first(cls, weights: Vector, p: float, warm: bool) -> PowerMean:
         """Return the first stand-in for L^p. A warm start skips the continuation."""
         q = p / (p - 1)
         if p > 2:
@@ -170,7 +170,7 @@ class Multipliers(_Linear):
 
     def rounded(
         self, squares: Vector, threshold: float, stiffness: Vector | float
-    ) -> "Multipliers":
+    ) -> Multipliers:
         """Return eta without the entries that are small beside their slack."""
         slack = 1 - squares / (squares.max() or 1.0)
         small = self.eta < threshold * slack * self.eta.max()
@@ -232,7 +232,7 @@ class _Interior(Multipliers):
     @classmethod
     def around(
         cls, eta: Vector, slack: Vector, level: float, centring: float, may_drop: bool
-    ) -> "_Interior":
+    ) -> _Interior:
         count, gap = np.count_nonzero(eta), float(eta @ slack)
         if may_drop:
             far = slack**2 > 10 * gap * level

@@ -8,7 +8,6 @@ approximation preconditions every strength. The intercept is projected out.
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import eigh
@@ -21,7 +20,7 @@ from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.solution import Iterate
 
 #: Takes a column for each of some targets, and their numbers.
-_Preconditioner: TypeAlias = Callable[[Vector, Indices], Vector]
+type _Preconditioner = Callable[[Vector, Indices], Vector]
 
 # Targets that need more steps are finished one by one, with a factorisation.
 _MOST_STEPS = 100

@@ -85,7 +85,7 @@ def solve_at_point(
     return search.run(None) if regularizer.convex else _near(search, first.point.norm)
 
 
-def _near(search: "_Search", norm: float) -> Solution:
+def _near(search: _Search, norm: float) -> Solution:
     """Return the minimiser for an alpha that puts it within a factor 2 of a norm.
 
     Under a phi that is not convex the minimiser may jump from f = 0 straight to an f

@@ -4,12 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, ULPS, Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Design, balanced, least_squares
 from sklearn_rkbs._linalg.rows import RowMatrix
@@ -56,7 +56,7 @@ class Space(ABC):
         """The rows on the host, if ``lift`` is one product with exp(-|x - y|^2)."""
         return None
 
-    def reusing_curvature(self) -> "Space":
+    def reusing_curvature(self) -> Space:
         """Return the space with its Hessian kept between steps, if that pays."""
         return self
 
@@ -69,7 +69,7 @@ class Space(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def element(self, a: Vector, lifted: Vector) -> "Element":
+    def element(self, a: Vector, lifted: Vector) -> Element:
         """Return the function that is dual to a. It must be cheap, and allow a = 0."""
 
 
@@ -302,7 +302,7 @@ class Options:
     #: Maps the objective to the gap to reach, in place of ``tol``. For phi(t) = t^2.
     allowed_gap: Callable[[float], float] | None = None
 
-    def after(self, n_iter: int) -> "Options":
+    def after(self, n_iter: int) -> Options:
         """Return the options for what is left once so many steps are taken."""
         left = max(self.max_iter - n_iter, 0) if self.max_iter >= 0 else -1
         return replace(self, max_iter=left)

@@ -78,7 +78,7 @@ class Screen:
         z: Vector,
         change: Vector,
         response: Callable[[Vector], tuple[Vector, Vector]],
-    ) -> "Screen | None":
+    ) -> Screen | None:
         """Return the rows that steps like the last could affect, if they are few."""
         free = response(z)[1] > 0
         if not 0 < 4 * np.count_nonzero(free) < len(z):

@@ -48,7 +48,7 @@ class KernelRows(NamedTuple):
     last: Indices
 
     @classmethod
-    def of(cls, points: Vector, room: int) -> "KernelRows":
+    def of(cls, points: Vector, room: int) -> KernelRows:
         """Return the rows with none kept yet."""
         unset = np.full(len(points), -1), np.full(room, -1), np.full(1, -1)
         return cls(points := plain(points), _tiles(points), *unset)

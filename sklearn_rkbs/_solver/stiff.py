@@ -35,7 +35,7 @@ class Coordinates:
     lifted: Vector
 
     @classmethod
-    def of(cls, sub: Subproblem, gram: FeatureGram, point: Iterate) -> "Coordinates":
+    def of(cls, sub: Subproblem, gram: FeatureGram, point: Iterate) -> Coordinates:
         """Return the coordinates of a Newton step from the point.
 
         They start where the last subproblem ended. The point's own f can be far off

@@ -2,9 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T", bound=type)
 
 _SECTIONS = {
     "alpha": """\
@@ -119,7 +116,7 @@ fit_status_ : int
 }
 
 
-def documented(
+def documented[T: type](
     gamma: str = '"scale"', coef0: str = "0.0", sections: dict[str, str] = _SECTIONS
 ) -> Callable[[T], T]:
     """Fill each ``{section}`` of a class's docstring."""

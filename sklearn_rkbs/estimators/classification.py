@@ -37,7 +37,7 @@ def _gives_odds(loss: Any) -> bool:
     return any(cls.gives_odds for name, cls in LOSSES.items() if name == loss)
 
 
-def _has_probabilities(estimator: "BanachSVC") -> bool:
+def _has_probabilities(estimator: BanachSVC) -> bool:
     # Once there is a fit, its loss counts, whatever has become of the parameters.
     loss = getattr(estimator, "loss_", estimator._loss_name())
     if not (_gives_odds(loss) or estimator._wants_probabilities):

@@ -28,7 +28,7 @@ class Coupling:
     unseen: Vector
 
     @classmethod
-    def of(cls, given: Any, count: int) -> "Coupling":
+    def of(cls, given: Any, count: int) -> Coupling:
         R = check_matrix(given, "task_matrix").copy()
         if len(R) != count or not R.any():
             raise ValueError(
@@ -40,7 +40,7 @@ class Coupling:
         return cls(R, vectors[:, :rank] / sizes[:rank], vectors[:, rank:])
 
     @classmethod
-    def shared_mean(cls, count: int) -> "Coupling":
+    def shared_mean(cls, count: int) -> Coupling:
         check_size((count, count), "The task matrix", "Use task_matrix=None.")
         R, inverse = (np.eye(count) + (count**k - 1) / count for k in (-0.5, 0.5))
         return cls(R, inverse, np.zeros((count, 0)))

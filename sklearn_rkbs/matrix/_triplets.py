@@ -1,14 +1,13 @@
 """Observations of a metric: how much nearer a point is to one point than another."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import block_entries, spans
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.compiled import compiled
@@ -33,7 +32,7 @@ class Triplets(Observations):
     indices: Indices
 
     @classmethod
-    def among(cls, points: Vector, indices: Indices) -> "Triplets":
+    def among(cls, points: Vector, indices: Indices) -> Triplets:
         """Return the triplets, on just the points that they use."""
         used, places = np.unique(indices, return_inverse=True)
         return cls(np.ascontiguousarray(points[used]), places.copy())
@@ -61,7 +60,7 @@ class Triplets(Observations):
         sums = _scatter(self.points, weights, self.indices)
         return np.asarray(scale * (self.points.T @ sums))
 
-    def restrict(self, kept: Indices) -> "Triplets":
+    def restrict(self, kept: Indices) -> Triplets:
         return replace(self, indices=self.indices.take(kept, axis=0))
 
     def factors(self) -> tuple[Vector, Vector]:
@@ -75,7 +74,7 @@ class Triplets(Observations):
         return np.asarray(near + far)
 
     @cached_property
-    def halved(self) -> "Triplets":
+    def halved(self) -> Triplets:
         in_range = 1 / _SINGLE_RANGE < np.abs(self.points).max() < _SINGLE_RANGE
         return replace(self, points=self.points.astype("f4")) if in_range else self
 

@@ -33,13 +33,13 @@ class MatrixTask:
         """Return the task as the solver takes it."""
         return Problem(self.space, self.loss(self.targets, self.weights), self.design)
 
-    def restrict(self, kept: Indices) -> "MatrixTask":
+    def restrict(self, kept: Indices) -> MatrixTask:
         """Return the task on the given observations."""
         space = replace(self.space, observations=self.space.observations.restrict(kept))
         columns = self.targets[kept], self.weights[kept], self.design[kept]
         return MatrixTask(space, *columns, self.loss)
 
-    def part(self, shares: Vector) -> "MatrixTask":
+    def part(self, shares: Vector) -> MatrixTask:
         """Return the task on a share of each observation's weight."""
         shared = replace(self, weights=self.weights * shares)
         return shared.restrict(np.flatnonzero(shares))

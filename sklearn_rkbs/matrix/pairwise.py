@@ -228,7 +228,7 @@ class BanachPairwiseRegressor(CellRegressor):
         cells = Cells(rows, columns, y, weights, self._loss.squared, np.arange(len(y)))
         return cells, schema
 
-    def _space(self, left: "_Side", right: "_Side", p: float) -> MatrixSpace:
+    def _space(self, left: _Side, right: _Side, p: float) -> MatrixSpace:
         grid = len(left.observed), len(right.observed)
         check_size(grid, "The observed table", "Keep fewer rows or columns.")
         cells, entangled = (left.places, right.places), right.coordinates is not None
@@ -250,7 +250,7 @@ class _Side:
     spectrum: Vector
 
     @classmethod
-    def of(cls, kernel: Any, indices: Indices, side: str, whole: bool) -> "_Side":
+    def of(cls, kernel: Any, indices: Indices, side: str, whole: bool) -> _Side:
         observed, places = np.unique(indices, return_inverse=True)
         if kernel is None:
             return cls(observed, places, None, np.ones(len(observed)))

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -76,35 +76,35 @@ _PROBES = 64
 _PAIRED = 3
 
 #: What ``n_components`` counts; None where it has no effect.
-_Counted: TypeAlias = Literal["nodes", "landmarks"] | None
+type _Counted = Literal["nodes", "landmarks"] | None
 
 
 class _Named(NamedTuple):
     """A kernel that has a name."""
 
     #: Gives the measure from the choice, the rows and their weights; None if learned.
-    measure: Callable[["MeasureChoice", Array, Vector], Any] | None
+    measure: Callable[[MeasureChoice, Array, Vector], Any] | None
     counted: _Counted
     #: A kernel that scikit-learn has gives the same model by default.
     default_p: float = 2.0
 
 
-def _gamma(choice: "MeasureChoice", X: Array, weights: Vector) -> float:
+def _gamma(choice: MeasureChoice, X: Array, weights: Vector) -> float:
     if choice.has_gamma:
         return float(choice.gamma)
     variance = _variance(X, weights) if choice.gamma == "scale" else 1.0
     return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
 
 
-def _sinc(choice: "MeasureChoice", X: Array, weights: Vector) -> Uniform:
+def _sinc(choice: MeasureChoice, X: Array, weights: Vector) -> Uniform:
     return Uniform(float(choice.gamma) if choice.has_gamma else np.pi / _spacing(X))
 
 
-def _polynomial(choice: "MeasureChoice", X: Array, weights: Vector) -> Bands:
+def _polynomial(choice: MeasureChoice, X: Array, weights: Vector) -> Bands:
     return Bands([Polynomial(_gamma(choice, X, weights), choice.degree, choice.coef0)])
 
 
-def _chi_squared(choice: "MeasureChoice", X: Array, weights: Vector) -> Bands:
+def _chi_squared(choice: MeasureChoice, X: Array, weights: Vector) -> Bands:
     if choice.gamma not in ("scale", None):
         return Bands([ChiSquared(_gamma(choice, X, weights))])
     # Its distance grows as the inputs do, and histograms that sum to 1 take 1.

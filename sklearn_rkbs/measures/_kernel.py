@@ -8,7 +8,7 @@ of a number, and any other gets central differences.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -26,8 +26,6 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._linalg.fused import Differentiated, Fused
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
 from sklearn_rkbs.measures._chain_rule import central_difference
-
-K = TypeVar("K", bound="Kernel")
 
 # A difference step moves a row by up to this relative squared distance in feature
 # space. Near the root of the machine precision, rounding and bias are balanced.
@@ -142,7 +140,7 @@ class Kernel(BaseEstimator, ABC):
         return np.array(steps)
 
 
-def fused_first(block: Callable[[K, Array, Array], Array]) -> Any:
+def fused_first[K: Kernel](block: Callable[[K, Array, Array], Array]) -> Any:
     """Make a ``block`` leave to the kernel's compiled loop the rows that it serves."""
 
     @wraps(block)

@@ -63,7 +63,7 @@ class FeatureMeasure(DiscreteMeasure):
         """Return the component of each feature."""
 
     @abstractmethod
-    def select(self, components: Indices) -> "FeatureMeasure":
+    def select(self, components: Indices) -> FeatureMeasure:
         """Return a measure with the features of these components alone, in order."""
 
     def matrix(self, X: Array, center: Vector | None = None) -> RowMatrix:
@@ -153,7 +153,7 @@ class Nodes(FeatureMeasure):
     def groups(self) -> Indices:
         return np.tile(np.arange(len(self.frequencies)), 2)
 
-    def select(self, components: Indices) -> "Nodes":
+    def select(self, components: Indices) -> Nodes:
         return Nodes(np.asarray(self.frequencies, dtype=np.float64)[components])
 
 
@@ -197,7 +197,7 @@ class Inputs(FeatureMeasure):
     def groups(self) -> Indices:
         return np.arange(len(self.columns))
 
-    def select(self, components: Indices) -> "Inputs":
+    def select(self, components: Indices) -> Inputs:
         return Inputs(self.columns[components])
 
 

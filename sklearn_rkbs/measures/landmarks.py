@@ -118,7 +118,7 @@ class Landmarks(FeatureMeasure):
         sizes = [np.shape(Z)[0] for Z in self.points]
         return np.repeat(np.arange(len(sizes)), np.array(sizes, dtype=np.intp))
 
-    def select(self, components: Indices) -> "Landmarks":
+    def select(self, components: Indices) -> Landmarks:
         kernels = [self.kernels[k] for k in components]
         return Landmarks(kernels, [self.points[k] for k in components], None, self.warp)
 
@@ -187,7 +187,7 @@ def unexplained_variance(
 
 def _factorise(
     bands: Bands, X: Array, weights: Vector, count: int, random_state: Any, noise: float
-) -> tuple[Array, list["_PivotedFactor"]]:
+) -> tuple[Array, list[_PivotedFactor]]:
     """Return the sampled rows, and each band's factor there."""
     rng = generator(random_state)
     size = max(_LEAST_CANDIDATES, _CANDIDATES_PER_LANDMARK * count)

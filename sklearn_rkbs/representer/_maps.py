@@ -43,16 +43,16 @@ class SubspaceMap:
             )
         return orthonormal(vectors.reshape(-1, *point.shape))
 
-    def __add__(self, other: "SubspaceMap") -> "SubspaceMap":
+    def __add__(self, other: SubspaceMap) -> SubspaceMap:
         """Return the map for a nondecreasing function of the two maps' penalties."""
         return SubspaceMap(lambda x: np.concatenate([self(x), other(x)]))
 
-    def shift(self, offset: ArrayLike) -> "SubspaceMap":
+    def shift(self, offset: ArrayLike) -> SubspaceMap:
         """Return the map for ``penalty(x + offset)`` (Proposition 3.2)."""
         fixed = self(offset)
         return self + SubspaceMap(lambda x: fixed)
 
-    def compose(self, operator: ArrayLike) -> "SubspaceMap":
+    def compose(self, operator: ArrayLike) -> SubspaceMap:
         """Return the map T' S(T x) for ``penalty(T x)`` (Proposition 3.4).
 
         `operator` is the square matrix T, which acts on the flattened point.

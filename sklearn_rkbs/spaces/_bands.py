@@ -1,14 +1,13 @@
 """The space L^p(w; H_k) of whole kernels, under any observations."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import spans
 from sklearn_rkbs._checks import warn
 from sklearn_rkbs._losses import make_loss
@@ -100,7 +99,7 @@ class BandDiscretization(Discretization["BandSeries"]):
         for kernel in self.kernels:
             check_smooth(kernel, push_forward(self.warp, X, None)[0])
 
-    def pose(self, sources: Sources) -> tuple[Space, Recorder["BandSeries"]]:
+    def pose(self, sources: Sources) -> tuple[Space, Recorder[BandSeries]]:
         groups = [source for source in sources if isinstance(source, Functionals)]
         if self.is_complex or not all(isinstance(group, Values) for group in groups):
             components = self._matrices(groups)
@@ -116,7 +115,7 @@ class BandDiscretization(Discretization["BandSeries"]):
 
         return SampledSpace.of(components, self.weights, self.p), record
 
-    def represent(self, terms: Terms["BandSeries"]) -> tuple["BandSeries", float]:
+    def represent(self, terms: Terms[BandSeries]) -> tuple[BandSeries, float]:
         written_out: list[tuple[Functionals, Array]] = []
         for source, coef in terms:
             if isinstance(source, Functionals):
@@ -128,7 +127,7 @@ class BandDiscretization(Discretization["BandSeries"]):
 
     def convert(
         self, functions: KernelExpansion, index: int, norm: float
-    ) -> "BandSeries":
+    ) -> BandSeries:
         """Return a function of an expansion in these bands, whose norm is known."""
         serves = np.repeat(functions.served == index, np.diff(functions.bounds), axis=0)
         c = (functions.coef * serves).sum(axis=1)
@@ -192,19 +191,19 @@ class BandSeries(Series):
         norm = abs(factor) * self.known_norm
         return replace(self, coef=factor * self.coef, dual_coef=c, known_norm=norm)
 
-    def plus(self, other: "BandSeries") -> "BandSeries":
+    def plus(self, other: BandSeries) -> BandSeries:
         merged: dict[Functionals, Array] = {}
         for group, coef in self.by_group(self.coef) + other.by_group(other.coef):
             merged[group] = merged.get(group, 0) + coef
         coef = np.vstack(list(merged.values()))
         return BandSeries(self.discretization, coef, list(merged))
 
-    def semi_inner(self, other: "BandSeries") -> complex:
+    def semi_inner(self, other: BandSeries) -> complex:
         least = other.least
         return least.dual_coef.conj() @ observe(least.groups, self.probe)
 
     @cached_property
-    def least(self) -> "BandSeries":
+    def least(self) -> BandSeries:
         """The same function, split among the bands so that its norm is least."""
         if self.dual_coef is not None:
             return self
@@ -215,7 +214,7 @@ class BandSeries(Series):
         square = np.vdot(c, observe(self.groups, self.probe)).real
         return replace(self, dual_coef=c, known_norm=max(square, 0) ** 0.5)
 
-    def _searched(self) -> "BandSeries":
+    def _searched(self) -> BandSeries:
         """Match the function at ever more points, until the least norm settles.
 
         The best split need not use sections at the function's own points, so no
@@ -246,7 +245,7 @@ class BandSeries(Series):
             )
         return best
 
-    def _matched(self, groups: list[Functionals]) -> "BandSeries":
+    def _matched(self, groups: list[Functionals]) -> BandSeries:
         """Return the function of least norm that nearly shares these observations."""
         space, record = self.discretization.pose(groups)
         targets = self.discretization.split(observe(groups, self.probe))

@@ -42,7 +42,7 @@ class FunctionSpace(ABC):
         """Return the discretized space on this many inputs."""
 
     @abstractmethod
-    def _refined(self) -> "FunctionSpace | None":
+    def _refined(self) -> FunctionSpace | None:
         """Return the space on twice as many fresh nodes, or None if this is exact."""
 
     def __eq__(self, other: object) -> bool:

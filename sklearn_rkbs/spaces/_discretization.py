@@ -7,14 +7,14 @@ imaginary parts.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from sklearn.base import BaseEstimator
 
 from sklearn_rkbs._backend.arrays import Array, Vector, dense
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._norms.components import FeatureComponents
 from sklearn_rkbs._norms.sampled import SampledElement, SampledSpace
@@ -38,7 +38,7 @@ _TIED = 1e-9
 class Series(ABC):
     """The coefficients of a member of a discretized space."""
 
-    discretization: "Discretization"
+    discretization: Discretization
     coef: Array
 
     @property
@@ -84,16 +84,15 @@ def in_one_field(series: Sequence[Series], is_complex: bool = False) -> list[Ser
     return list(series)
 
 
-S = TypeVar("S", bound=Series)
 #: Observations, or a series g for the one functional [., g].
-Sources: TypeAlias = Sequence[Functionals | S]
+type Sources[S: Series] = Sequence[Functionals | S]
 #: The sources of a functional, each with its coefficients.
-Terms: TypeAlias = Sequence[tuple[Functionals | S, Array]]
+type Terms[S: Series] = Sequence[tuple[Functionals | S, Array]]
 #: Gives the series of a dual vector, from the solver's element of it.
-Recorder: TypeAlias = Callable[[Vector, Any], S]
+type Recorder[S: Series] = Callable[[Vector, Any], S]
 
 
-class Discretization(ABC, Generic[S]):
+class Discretization[S: Series](ABC):
     """A discretized space on a fixed number of inputs, real or complex."""
 
     n_features: int
@@ -175,14 +174,14 @@ class FeatureDiscretization(Discretization["FeatureSeries"]):
         """Return the features at X, or their derivatives along the directions."""
 
     @abstractmethod
-    def convert(self, functions: Any, index: int, norm: float) -> "FeatureSeries":
+    def convert(self, functions: Any, index: int, norm: float) -> FeatureSeries:
         """Return a function of an expansion in some of these components."""
 
     def complex_coef(self, coef: Vector) -> Array:
         """Return a real function's coefficients in the complex space."""
         return coef + 0j
 
-    def pose(self, sources: Sources["FeatureSeries"]) -> tuple[Space, Recorder]:
+    def pose(self, sources: Sources[FeatureSeries]) -> tuple[Space, Recorder]:
         self.check_size(sources, len(self.groups))
         rows = [
             source._observe(self.features)
@@ -212,7 +211,7 @@ class InputDiscretization(FeatureDiscretization):
 
     def convert(
         self, functions: FeatureExpansion, index: int, norm: float
-    ) -> "FeatureSeries":
+    ) -> FeatureSeries:
         used = np.searchsorted(self.measure.columns, functions.measure.columns)
         coef = np.zeros(len(self.weights))
         coef[used] = functions.coef[:, index]
@@ -242,7 +241,7 @@ class NodeDiscretization(FeatureDiscretization):
 
     def convert(
         self, functions: FeatureExpansion, index: int, norm: float
-    ) -> "FeatureSeries":
+    ) -> FeatureSeries:
         frequencies = functions.measure.frequencies
         amplitudes = [1, -1j] @ functions.coef[:, index].reshape(2, -1)
         if functions.center is not None:
@@ -291,7 +290,7 @@ class LandmarkDiscretization(FeatureDiscretization):
 
     def convert(
         self, functions: LandmarkExpansion, index: int, norm: float
-    ) -> "FeatureSeries":
+    ) -> FeatureSeries:
         used, coef = functions.measure, np.zeros(len(self.groups))
         for j, k in enumerate(_positions(used.kernels, self.measure.kernels)):
             own = functions.coef[used.groups() == j, index]
@@ -353,5 +352,5 @@ def same_parameters(a: Any, b: Any) -> bool:
             same_parameters(a[key], b[key]) for key in a
         )
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(same_parameters, a, b))
+        return len(a) == len(b) and all(map(same_parameters, a, b, strict=True))
     return a is b or bool(np.array_equal(dense(a), dense(b)))

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_rkbs._backend.arrays import Array, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._solver import (
     ExactRows,
     Options,
@@ -45,7 +44,7 @@ class _Discretizable(Protocol):
         self, groups: list[Functionals], is_complex: bool
     ) -> Discretization: ...
 
-    def _refined(self) -> "_Discretizable | None": ...
+    def _refined(self) -> _Discretizable | None: ...
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ class FourierSpace(FunctionSpace):
                 _check_resolution(fourier, discretization, points)
         return discretization.complexified() if is_complex else discretization
 
-    def _refined(self) -> "FourierSpace | None":
+    def _refined(self) -> FourierSpace | None:
         """Return the space on twice as many fresh nodes, or None if this is exact."""
         choice = self._choice
         if self._fourier(1) is None or (self.p, choice.n_components) == (2, "auto"):

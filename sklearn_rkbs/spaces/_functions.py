@@ -134,13 +134,13 @@ class Function(_Vector):
     def _points(self, X: ArrayLike) -> Vector:
         return check_points(np.atleast_2d(X) if self._series.n_features > 1 else X)
 
-    def _plus(self, other: Any) -> "Function":
+    def _plus(self, other: Any) -> Function:
         if not isinstance(other, Function):
             return NotImplemented
         left, right = in_one_field(series_of(self.space, self, other))
         return Function(self.space, left.plus(right), self._free + other._free)
 
-    def _times(self, factor: complex) -> "Function":
+    def _times(self, factor: complex) -> Function:
         (series,) = in_one_field([self._series], isinstance(factor, complex))
         free = [FreeTerms(t.basis, factor * t.coef, t.steps) for t in self._free]
         return Function(self.space, series.scaled(factor), free)
@@ -185,14 +185,14 @@ class DualElement(_Vector):
                 total += coef @ source._observe(series.probe)
         return np.asarray(total).item()
 
-    def _plus(self, other: Any) -> "DualElement":
+    def _plus(self, other: Any) -> DualElement:
         if not isinstance(other, DualElement):
             return NotImplemented
         check_owns(self.space, other, DualElement)
         check_width(other._n_features, self._n_features)
         return DualElement(self.space, self._terms + other._terms, self._n_features)
 
-    def _times(self, factor: complex) -> "DualElement":
+    def _times(self, factor: complex) -> DualElement:
         terms = [(source, factor * coef) for source, coef in self._terms]
         return DualElement(self.space, terms, self._n_features)
 

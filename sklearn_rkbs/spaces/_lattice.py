@@ -8,12 +8,12 @@ they are complex.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import fft, special
 
 from sklearn_rkbs._backend.arrays import TINY, ULPS, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._norms.weighting import power_mean
@@ -162,7 +162,7 @@ class _Trial:
     @classmethod
     def of(
         cls, lattice: Lattice, functional: Vector, coef: Vector, envelope: Vector
-    ) -> "_Trial":
+    ) -> _Trial:
         norm = lattice.norm(envelope) or 1.0
         bound = float(np.vdot(functional, coef)) / norm
         return cls(coef * (bound / norm), envelope * (bound / norm), abs(bound))

@@ -92,7 +92,7 @@ class Observations:
     @classmethod
     def check(
         cls, data: Any, targets: Any, weights: Any, loss: Any, **parameters: Any
-    ) -> "Observations":
+    ) -> Observations:
         """Return the arguments of ``minimize``, checked."""
         groups = as_groups(data)
         sizes = [len(group) for group in groups]
@@ -104,7 +104,7 @@ class Observations:
         losses = _group_losses(loss, len(groups), parameters)
         return cls(groups, joined(targets, sizes, "targets"), weights, losses)
 
-    def made_exact(self) -> "Observations":
+    def made_exact(self) -> Observations:
         """Return the constraints that the squared error becomes at alpha = 0."""
         if any(each.loss not in ("exact", "squared_error") for each in self.losses):
             raise ValueError(

@@ -1,12 +1,11 @@
 """The second example of Zhang and Zhang: band-limited functions under the L^p norm."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._checks import check_number
 from sklearn_rkbs._linalg.elementwise import sinc_derivative
 from sklearn_rkbs._linalg.factors import Cholesky
@@ -112,7 +111,7 @@ class PaleyWienerSpace(FunctionSpace):
             self.tau, self.p, self.margin, self.oversampling, is_complex
         )
 
-    def _refined(self) -> "PaleyWienerSpace | None":
+    def _refined(self) -> PaleyWienerSpace | None:
         """Return the space with twice the margin and the nodes; None at p = 2."""
         if self.p == 2:
             return None
@@ -145,7 +144,7 @@ class ShannonDiscretization(Discretization["ShannonSeries"]):
     is_complex: bool
     n_features: int = 1
 
-    def window(self, sources: Sources["ShannonSeries"]) -> range:
+    def window(self, sources: Sources[ShannonSeries]) -> range:
         """Return the k that these functionals need.
 
         It moves in steps of twice the margin, so that nearby data shares one window.
@@ -175,7 +174,7 @@ class ShannonDiscretization(Discretization["ShannonSeries"]):
             return sinc_derivative(phases, 0)
         return self.tau * directions * sinc_derivative(phases, 1)
 
-    def pose(self, sources: Sources["ShannonSeries"]) -> tuple[Space, Recorder]:
+    def pose(self, sources: Sources[ShannonSeries]) -> tuple[Space, Recorder]:
         window = self.window(sources)
         self.check_size(sources, len(window))
         rows = [
@@ -206,11 +205,11 @@ class ShannonSeries(Series):
         lattice = self.discretization.lattice(self.window)
         return lattice.norm(self._envelope(lattice, self.window))
 
-    def plus(self, other: "ShannonSeries") -> "ShannonSeries":
+    def plus(self, other: ShannonSeries) -> ShannonSeries:
         window = self.discretization.window([self, other])
         return replace(self, coef=self._on(window) + other._on(window), window=window)
 
-    def semi_inner(self, other: "ShannonSeries") -> complex:
+    def semi_inner(self, other: ShannonSeries) -> complex:
         window = self.discretization.window([self, other])
         return other.dual_row(window) @ self._on(window)
 

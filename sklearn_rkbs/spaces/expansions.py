@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -32,14 +32,12 @@ from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 from sklearn_rkbs.measures.landmarks import Landmarks
 from sklearn_rkbs.measures.learned.warp import Warp
 
-T = TypeVar("T")
-
 # Embedded centers are kept up to this many entries a band: 16 MiB.
 _KEPT_ENTRIES = 2**21
 #: Centers, the functions that they serve, and their coefficients in each band.
-_Run: TypeAlias = tuple[Array, Indices, list[tuple[int, Vector]]]
+type _Run = tuple[Array, Indices, list[tuple[int, Vector]]]
 #: Embedded centers of one band, their c and eta, and the functions that they serve.
-_Term: TypeAlias = tuple[Array, Vector, Vector, Indices | slice]
+type _Term = tuple[Array, Vector, Vector, Indices | slice]
 
 
 class Expansion(ABC):
@@ -123,7 +121,7 @@ class _SectionExpansion(Expansion):
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "_embedded"}
 
-    def _kept(self, X: Array, embed: Callable[[], T]) -> T:
+    def _kept[T](self, X: Array, embed: Callable[[], T]) -> T:
         """Return ``embed()``, and keep it: for a few rows it is most of the work."""
         usual = isinstance(X, np.ndarray) and X.dtype == np.float64
         if usual and "_embedded" in vars(self):

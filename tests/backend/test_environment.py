@@ -5,7 +5,6 @@ import runpy
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -13,7 +12,6 @@ import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from sklearn_rkbs._backend import threads
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.streams import sum_rows
 
 
@@ -82,21 +80,6 @@ def test_a_sum_that_fails_gives_the_threads_back():
             sum_rows(np.ones((299, 1)), lambda X, _: X.copy(), 3, np.ones(299))
         with threads.one_blas_thread() as budget:
             assert budget == 2, kept
-
-
-def test_a_cached_property_blocks_no_other_instance():
-    barrier = threading.Barrier(2, timeout=30)
-
-    class Meeting:
-        @cached_property
-        def place(self):
-            return barrier.wait()
-
-    meetings = [Meeting(), Meeting()]
-    with ThreadPoolExecutor(2) as pool:
-        places = list(pool.map(lambda meeting: meeting.place, meetings))
-    assert sorted(places) == [0, 1]
-    assert [meeting.place for meeting in meetings] == places
 
 
 def test_a_fit_in_a_thread_that_outlives_the_main_one():

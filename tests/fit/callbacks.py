@@ -1,15 +1,9 @@
-"""Callbacks that record a fit, for every supported release of scikit-learn."""
+"""Callbacks that record a fit."""
 
-import sklearn.callback
-from sklearn.callback import FitCallback, ScoringMonitor
-
-from sklearn_rkbs._fit.progress import ROUTES_TO_CALLBACKS
-
-# scikit-learn 1.9 knows a callback that propagates by its attribute alone.
-PROPAGATED = getattr(sklearn.callback, "AutoPropagatedCallbackMixin", None)
+from sklearn.callback import AutoPropagatedCallbackMixin, FitCallback, ScoringMonitor
 
 
-class Recorder(*filter(None, [PROPAGATED, FitCallback])):
+class Recorder(AutoPropagatedCallbackMixin, FitCallback):
     max_propagation_depth = None
 
     def __init__(self, stop=False):
@@ -35,11 +29,9 @@ class Recorder(*filter(None, [PROPAGATED, FitCallback])):
 
 
 def r2_monitor(scorer):
-    keyword = "scoring_train" if ROUTES_TO_CALLBACKS else "scoring"
-    return ScoringMonitor(**{keyword: {"r2": scorer}})
+    return ScoringMonitor(scoring_train={"r2": scorer})
 
 
 def logged_r2(monitor):
-    log = monitor.get_logs()
-    (entry,) = log.train_scores if ROUTES_TO_CALLBACKS else log.data
+    (entry,) = monitor.get_logs().train_scores
     return entry["r2"]

@@ -28,7 +28,6 @@ from sklearn_rkbs import (
     BanachRegressor,
     BanachSVC,
 )
-from sklearn_rkbs._fit.progress import ROUTES_TO_CALLBACKS
 
 
 @each_model(one_of_each())
@@ -140,16 +139,3 @@ def test_verbose_names_the_problem(capsys):
     model.fit(*data_for(model))
     found = re.findall(r"^problem (\d)/3  step", capsys.readouterr().out, re.M)
     assert found == np.repeat(["1", "2", "3"], model.n_iter_).tolist()
-
-
-@pytest.mark.skipif(ROUTES_TO_CALLBACKS, reason="Only 1.9 has free-form metadata.")
-def test_the_metadata_of_a_step_repeats_its_context():
-    class Reader(Recorder):
-        def on_fit_task_end(self, estimator, context, *, metadata=None):
-            if context.task_name == "step":
-                self.gaps.append(metadata["dual_gap"])
-                assert metadata["objective"] == context.objective
-
-    reader, model = Reader(), BanachRegressor(kernel="rbf")
-    model.set_callbacks(reader).fit(*data_for(model))
-    assert reader.gaps[-1] == pytest.approx(model.dual_gap_)

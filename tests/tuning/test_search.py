@@ -189,7 +189,7 @@ def test_groups_and_weights_reach_the_splitter_and_the_scorer(routing, scoring):
 @config_context(enable_metadata_routing=True)
 def test_routing_through_a_pipeline_with_an_alias():
     scorer = make_scorer(mean_absolute_error, greater_is_better=False)
-    scorer.set_score_request(sample_weight=None)  # From 1.10 on it asks by default.
+    scorer.set_score_request(sample_weight=None)  # It asks by default.
     search = small(cv=GroupKFold(3), scoring=scorer)
     with pytest.raises(UnsetMetadataPassedError):
         search.fit(X, Y, WEIGHTS, groups=GROUPS)

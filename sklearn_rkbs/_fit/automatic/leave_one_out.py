@@ -1,13 +1,13 @@
 """A ridge fit of a few rows, at the strength that its leave-one-out errors favour."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
 from sklearn_rkbs._backend.arrays import TINY, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._outliers import at_majority, repair
 

@@ -11,13 +11,13 @@ strength smooths as much. The least-squares strength is, in this order:
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.held_out import (
     Fold,

@@ -32,7 +32,7 @@ class Subsample:
         chosen: Indices,
         classes: bool,
         origins: Indices | None = None,
-    ) -> "Subsample":
+    ) -> Subsample:
         """Return the chosen rows. ``origins`` says where in ``rows.X`` each row is."""
         X = take(rows.X, chosen if origins is None else origins[chosen])
         y, weights = rows.y[chosen], rows.weights[chosen]
@@ -46,7 +46,7 @@ class Subsample:
         unit = float(weights.mean())
         return cls(X, y, weights / unit, unit)
 
-    def moved_to_host(self) -> "Subsample":
+    def moved_to_host(self) -> Subsample:
         """Return the rows as a NumPy or SciPy array."""
         return self if on_host(self.X) else replace(self, X=to_host(self.X))
 

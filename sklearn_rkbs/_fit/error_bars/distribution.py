@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
         """Return the deviation, where errors are ``local`` times their usual size."""
         return np.hypot(self.near * local, self.far)
 
-    def column(self, target: int) -> "Prediction":
+    def column(self, target: int) -> Prediction:
         """Return that of one target."""
         return Prediction(*(part[:, target] for part in self))
 

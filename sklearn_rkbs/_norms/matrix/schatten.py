@@ -1,9 +1,10 @@
 """Rectangular and semidefinite matrices under the p-norm of the singular values."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._norms.matrix.space import (
     MatrixElement,
     MatrixSpace,
@@ -23,7 +24,7 @@ def schatten_space(observations: Observations, p: float) -> MatrixSpace:
 class SchattenSpace(SpectralSpace):
     """N(a) is the Schatten q-norm of A."""
 
-    def element(self, a: Vector, lifted: Vector) -> "SchattenElement":
+    def element(self, a: Vector, lifted: Vector) -> SchattenElement:
         return SchattenElement(self, lifted)
 
 
@@ -95,7 +96,7 @@ class FrobeniusSpace(MatrixSpace):
 
     hilbert = True
 
-    def element(self, a: Vector, lifted: Vector) -> "FrobeniusElement":
+    def element(self, a: Vector, lifted: Vector) -> FrobeniusElement:
         return FrobeniusElement(self, lifted)
 
 
@@ -134,7 +135,7 @@ class SemidefiniteSpace(SpectralSpace):
         lifted = super().lift(a)
         return (lifted + lifted.T) / 2
 
-    def element(self, a: Vector, lifted: Vector) -> "SemidefiniteElement":
+    def element(self, a: Vector, lifted: Vector) -> SemidefiniteElement:
         return SemidefiniteElement(self, lifted)
 
 

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._backend.threads import block_entries, spans
 from sklearn_rkbs._linalg.gram import Attempt, FeatureGram, Gram
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
@@ -55,7 +55,7 @@ class Observations(ABC):
         """Return sum_j a_j u_j v_j'."""
 
     @abstractmethod
-    def restrict(self, kept: Indices) -> "Observations":
+    def restrict(self, kept: Indices) -> Observations:
         """Return the given observations only."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Observations(ABC):
         """Return the u_j and the v_j, as rows."""
 
     @property
-    def halved(self) -> "Observations":
+    def halved(self) -> Observations:
         """The same map in float32, where that pays."""
         return self
 
@@ -116,7 +116,7 @@ class Entries(Observations):
         half: Vector = table if self.left is None else (table.T @ self.left).T
         return half if self.right is None else half @ self.right
 
-    def restrict(self, kept: Indices) -> "Entries":
+    def restrict(self, kept: Indices) -> Entries:
         return replace(self, rows=self.rows[kept], columns=self.columns[kept])
 
     def factors(self) -> tuple[Vector, Vector]:

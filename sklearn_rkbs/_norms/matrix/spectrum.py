@@ -9,13 +9,13 @@ exact zeros of p = 1. Moving the center to W is the proximal point method.
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
 
 from sklearn_rkbs._backend.arrays import TINY, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace
 from sklearn_rkbs._norms.weighting import power_mean
@@ -203,7 +203,7 @@ class SpectralElement(MatrixElement):
         return replace(self.space.moved(self.matrix, int(slow), defect), guess=guess)
 
     @cached_property
-    def _model(self) -> "SpectralElement":
+    def _model(self) -> SpectralElement:
         """The element at which Newton's method linearises.
 
         Just after the center has moved, this one would drop directions of W that

@@ -11,12 +11,12 @@ which is smooth in A and concave in the one number t.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
 
 from sklearn_rkbs._backend.arrays import TINY, Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._norms.matrix.space import MatrixElement, MatrixSpace, outer_rows
 
 
@@ -27,7 +27,7 @@ class TwoSidedSpace(MatrixSpace):
     row_spectrum: Vector
     column_spectrum: Vector
 
-    def element(self, a: Vector, lifted: Vector) -> "TwoSidedElement":
+    def element(self, a: Vector, lifted: Vector) -> TwoSidedElement:
         return TwoSidedElement(self, lifted)
 
 

@@ -1,7 +1,7 @@
 """An estimator's solutions at many strengths, and the strength at which f vanishes."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,12 +23,11 @@ from sklearn_rkbs._tuning.paths import (
 from sklearn_rkbs.estimators._base import KernelMachine
 from sklearn_rkbs.regularizers import as_regularizer
 
-Machine = TypeVar("Machine", bound=KernelMachine)
 # phi'(0) is read off chords to these norms, and must hold to this share.
 _NORMS, _STEADY, _ROUNDING = np.geomspace(1e-8, 1e2, 11), 1e-3, 1e-6
 
 
-def regularization_path(
+def regularization_path[Machine: KernelMachine](
     estimator: Machine,
     X: ArrayLike,
     y: ArrayLike,
@@ -118,7 +117,7 @@ def _plan(model: KernelMachine, alpha: Any, X: Any, y: Any, sample_weight: Any) 
     return choose(read(model, settings, X, y, sample_weight), settings)
 
 
-def _unfitted(estimator: Machine) -> Machine:
+def _unfitted[Machine: KernelMachine](estimator: Machine) -> Machine:
     """Return a clone whose strength is left open."""
     if not (isinstance(estimator, KernelMachine) and hasattr(estimator, "alpha")):
         raise TypeError(

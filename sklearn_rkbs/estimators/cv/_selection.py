@@ -19,7 +19,7 @@ from sklearn.utils.parallel import Parallel
 from sklearn_rkbs._backend.arrays import Vector
 from sklearn_rkbs._checks import warn
 from sklearn_rkbs._fit.choose import choose, settle
-from sklearn_rkbs._fit.progress import ROUTES_TO_CALLBACKS, Progress
+from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.publish import Model
 from sklearn_rkbs._fit.read import Settings, read
 from sklearn_rkbs._losses import LossChoice
@@ -111,11 +111,7 @@ class BanachSearch(KernelMachine):
         routing : MetadataRouter
             The splitter's and the scorer's requests, and the estimator's own.
         """
-        router = (
-            super().get_metadata_routing()
-            if ROUTES_TO_CALLBACKS
-            else MetadataRouter(owner=self).add_self_request(self)
-        )
+        router = super().get_metadata_routing()
         router.add(
             splitter=self.cv if hasattr(self.cv, "split") else None,
             method_mapping=MethodMapping().add(caller="fit", callee="split"),

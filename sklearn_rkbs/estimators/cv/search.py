@@ -3,13 +3,11 @@
 import inspect
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from sklearn_rkbs.estimators.classification import BanachSVC
 from sklearn_rkbs.estimators.cv._selection import BanachSearch
 from sklearn_rkbs.estimators.regression import BanachKernelRidge, BanachRegressor
-
-Search = TypeVar("Search", bound=type[BanachSearch])
 
 _PARAMETERS = """\
 alphas : int, array-like of shape (n_alphas,) or "auto", default="auto"
@@ -57,7 +55,7 @@ n_splits_ : int
 _REPLACED = ("alpha", "C", "p", "regularizer", "warm_start", "n_jobs", "verbose")
 
 
-def _documented(cls: Search) -> Search:
+def _documented[Search: type[BanachSearch]](cls: Search) -> Search:
     """Fill in the parameters and attributes, from those of the searched estimator."""
     searched = inspect.cleandoc(cls._searched.__doc__ or "")
     text = inspect.cleandoc(cls.__doc__ or "")

@@ -1,7 +1,6 @@
 """One band while it is learned."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from sklearn_rkbs.measures.learned._levels import Levels
 
 #: Takes a loss's gradient in a band's embedded rows, and returns those in what bands
 #: share: the relevance, and the values of the curve.
-Backward: TypeAlias = Callable[[Vector], tuple[Vector, Vector]]
+type Backward = Callable[[Vector], tuple[Vector, Vector]]
 
 # With more inputs than this, a matrix that mixes them has too many entries to learn.
 _MIXED_INPUTS = 300

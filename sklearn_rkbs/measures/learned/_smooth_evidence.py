@@ -6,12 +6,12 @@ costs no more than the gradient.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
-from sklearn_rkbs._backend.caching import cached_property
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs.measures._kernel import AffineKernel, RadialKernel
 from sklearn_rkbs.measures.kernels import Gaussian, Linear, MaternKernel

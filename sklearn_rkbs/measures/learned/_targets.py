@@ -27,7 +27,7 @@ class Targets:
     majority: Vector
 
     @classmethod
-    def of(cls, y: Vector, weights: Vector) -> "Targets":
+    def of(cls, y: Vector, weights: Vector) -> Targets:
         """Standardise the columns of y that vary."""
         y = y[:, varying(y)]
         weights = np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
@@ -38,7 +38,7 @@ class Targets:
         y -= weights @ y / len(y)
         return cls(y / np.sqrt(weights @ y**2 / len(y)), weights, False, majority)
 
-    def take(self, rows: Indices) -> "Targets":
+    def take(self, rows: Indices) -> Targets:
         """Return the targets of the given rows."""
         return Targets(
             self.values[rows], self.weights[rows], self.classes, self.majority[rows]

@@ -43,7 +43,7 @@ class Cycle:
     calendar: bool
     kind: type[Lines] = Lines
 
-    def as_found(self) -> "Cycle":
+    def as_found(self) -> Cycle:
         """Return the cycle with only the lines that the search found."""
         at = self.powers > 0
         return replace(self, frequencies=self.frequencies[at], powers=self.powers[at])

@@ -90,7 +90,7 @@ class Term:
         floor, decay = theta[[self.places["floor"], self.places["decay"]]]
         return found, np.exp(floor - decay * np.log(np.arange(1, len(found) + 1)))
 
-    def as_found(self) -> "Term":
+    def as_found(self) -> Term:
         """Return the term with only the lines that the search found."""
         places = {name: k for name, k in self.places.items() if name != "floor"}
         waves = self.waves[:, np.tile(self.cycle.powers > 0, 2)]

@@ -68,7 +68,7 @@ class Cycles:
 
     def measure(
         self,
-        learn: Callable[["Cycles | None"], Bands],
+        learn: Callable[[Cycles | None], Bands],
         least_noise: float,
         random_state: Any,
     ) -> tuple[Bands, float]:
