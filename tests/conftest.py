@@ -9,6 +9,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
+def pytest_runtest_setup(item):
+    # scikit-learn's checks ask only whether PyTorch was built for a GPU, as most are.
+    needs_gpu = "xp='torch', device='cuda'" in item.name
+    if needs_gpu and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch finds no GPU.")
+
+
 @pytest.fixture
 def model(request):
     """Return a fresh copy of the estimator that ``models.each_model`` hands a test."""

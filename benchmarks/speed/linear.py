@@ -77,13 +77,15 @@ def lasso():
     """The peers run at their default tolerance, and we certify 1e-4."""
     comparison = Comparison("liblinear's L1 fit")
     peers = {
-        "squared_hinge": partial(LinearSVC, penalty="l1"),
-        "log_loss": partial(LogisticRegression, l1_ratio=1, solver="liblinear"),
+        "squared_hinge": lambda C: LinearSVC(C=C, penalty="l1"),
+        "log_loss": lambda C: LogisticRegression(
+            alpha=1 / C, l1_ratio=1, solver="liblinear"
+        ),
     }
     for name, X, y in _lasso_cases():
         C, signs = 1 if sparse.issparse(X) else 0.03, np.where(y == max(y), 1, -1)
         for loss, make_peer in peers.items():
-            peer = make_peer(C=C, random_state=0)
+            peer = make_peer(C).set_params(random_state=0)
             ours = BanachSVC(
                 1 / C, kernel="linear", p=1, regularizer="linear", loss=loss
             )

@@ -48,10 +48,14 @@ class Model:
         """Return the model with further attributes."""
         return replace(self, attributes=self.attributes | attributes)
 
-    def beside(self, X: Array) -> Model:
-        """Return the model with its arrays on X's device, as scikit-learn has them."""
-        arrays = {k: v for k, v in self.attributes.items() if isinstance(v, np.ndarray)}
-        return self.adding(**{name: beside(v, X) for name, v in arrays.items()})
+    def beside(self, X: Array, y: Any) -> Model:
+        """Put the labels on y's device and all else on X's, as scikit-learn does."""
+        arrays = {
+            name: beside(values, y if name == "classes_" else X)
+            for name, values in self.attributes.items()
+            if isinstance(values, np.ndarray)
+        }
+        return self.adding(**arrays)
 
 
 def publish_ridge(result: Result) -> Model:

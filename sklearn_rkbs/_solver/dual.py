@@ -151,8 +151,12 @@ def minimize(
         stalled = short == "stalled" and n_iter != options.max_iter
         if n_iter and not records.converged and (stalled or primal):
             # The steps may have found eta, and yet left f too rough.
+            earlier = records.best.point
             last = records.latest.point if primal else records.bound_point
-            _solve_in(last.element.frozen(), problem, last, records)
+            done = _solve_in(last.element.frozen(), problem, last, records)
+            # Rounding spoils the eta of late steps, even while the bound still rises.
+            if not (done or primal or records.converged or earlier is last):
+                _solve_in(earlier.element.frozen(), problem, earlier, records)
         if records.converged or short == "stopped":
             break
         first = first if primal else records.latest

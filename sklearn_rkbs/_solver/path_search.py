@@ -269,7 +269,7 @@ class _Search:
     def _visit(self, strength: float, start: Iterate | None, roughly: bool) -> bool:
         """Add the path's point at this strength, as exactly as the search needs yet.
 
-        Returns whether the solve got that far.
+        Returns whether it got that far, or so near that its gap is no hindrance.
         """
         penalty = strength * start.norm**2 if start else math.inf
         rounding = ROUNDING * self.problem.scale
@@ -294,7 +294,7 @@ class _Search:
         if not self.regularizer.convex and strength < end * self.first_strength:
             farthest = max((point.norm for point in self.path), default=0.0)
             self.reach = min(self.reach, farthest)
-        return solution.status == "converged"
+        return solution.status == "converged" or solution.gap < _ROUGHNESS * self.gap
 
     def _add_line(self, point: Iterate, share: float = 1.0) -> tuple[float, float]:
         height = -self.problem.loss.conjugate(share * point.a)

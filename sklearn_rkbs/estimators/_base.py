@@ -144,7 +144,7 @@ class KernelMachine(AnalysisMixin, Estimator):
             plan = choose(data, settings, start := self._warm_start())
         with progress.task("solve", 1, len(plan.tasks)) as solving:
             result = solve(plan, solving, start)
-        return self._publish(result).beside(data.table.X)
+        return self._publish(result).beside(data.table.X, y)
 
     @abstractmethod
     def _publish(self, result: Result) -> Model:

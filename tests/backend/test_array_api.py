@@ -146,7 +146,7 @@ def test_arrays_arrive_writable(move):
 
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_tensors_from_a_network(dtype, requires_grad):
+def test_torch_tensors_from_a_network(dtype, requires_grad):
     torch = pytest.importorskip("torch")
     tensors = [
         torch.tensor(

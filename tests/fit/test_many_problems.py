@@ -90,7 +90,9 @@ def test_small_logistic_fits_agree_with_scikit_learn(monkeypatch, dense_rows):
     inputs, y = BLOBS[:80], LABELS[:80] % 2
     model = BanachSVC(C=3, kernel="precomputed", loss="log_loss", tol=1e-12)
     model.fit(inputs @ inputs.T, y)
-    peer = LogisticRegression(C=3, solver="newton-cholesky", tol=1e-12).fit(inputs, y)
+    peer = LogisticRegression(alpha=1 / 3, solver="newton-cholesky", tol=1e-12).fit(
+        inputs, y
+    )
     values = model.decision_function(inputs @ inputs.T)
     assert_allclose(values, peer.decision_function(inputs), atol=1e-5)
 

@@ -96,11 +96,10 @@ def classification_ratio(drawn, offsets):
     labels[: 2 * len(offsets)] = np.arange(len(offsets)).repeat(2)
     y, y_new = np.split(labels, [len(X)])
     linear = LogisticRegressionCV(
-        Cs=[0.01, 0.1, 1],
+        alphas=[100, 10, 1],
         cv=2,
         scoring="neg_log_loss",
         l1_ratios=[0],
-        use_legacy_attributes=False,
     )
     peers = DummyClassifier(), make_pipeline(StandardScaler(), linear)
     ours, *theirs = (

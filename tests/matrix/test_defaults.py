@@ -201,7 +201,7 @@ def test_dates_are_days_in_any_unit(cls):
     assert_same(outputs(model, days.astype("datetime64[ns]")), expected)
     with pytest.raises(ValueError, match="held dates"):
         outputs(model, numbers)
-    days[0] = np.datetime64("NaT")
+    days[0] = np.datetime64("NaT", "D")
     with pytest.raises(ValueError, match="NaT"):
         outputs(model, days)
 

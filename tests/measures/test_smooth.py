@@ -1,5 +1,6 @@
 """Smooth functions with little noise get smooth bands, and tables keep the mixture."""
 
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn.datasets import load_diabetes
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics import root_mean_squared_error as rmse
@@ -80,18 +82,18 @@ def test_the_gradient_is_that_of_the_cost(rng, width, n_targets):
 # Accuracy
 
 
-@pytest.mark.filterwarnings("ignore:::sklearn.gaussian_process")
 @pytest.mark.parametrize("noise", [0, 0.01])
 @pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor])
-# Without noise, rounding decides whether the peer's last line search succeeds.
-@pytest.mark.filterwarnings("ignore:lbfgs failed to converge")
 def test_the_defaults_beat_a_gaussian_process_that_knows_the_noise(rng, cls, noise):
     X, y, new = design(50, 3)
     y = y + noise * rng.normal(size=len(y))
     peer = GaussianProcessRegressor(
         1.0 * RBF([0.5] * 3, (0.05, 1e3)), alpha=noise**2 + 1e-8
     )
-    ours, theirs = (rmse(signal(new), m.fit(X, y).predict(new)) for m in (cls(), peer))
+    # Without noise, rounding decides whether the peer's last line search succeeds.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        peer.fit(X, y)
+    ours, theirs = (rmse(signal(new), m.predict(new)) for m in (cls().fit(X, y), peer))
     assert ours < theirs < 0.05
 
 

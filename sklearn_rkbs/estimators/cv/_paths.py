@@ -71,7 +71,7 @@ def regularization_path[Machine: KernelMachine](
     path = solve_path(plan, strength_grid(plan, checked))
     warn_if_short([fit for result in path for fit in result.fits], model.tol)
     X = plan.data.table.X
-    return [fitted_copy(model, model._publish(result).beside(X)) for result in path]
+    return [fitted_copy(model, model._publish(result).beside(X, y)) for result in path]
 
 
 def vanishing_alpha(

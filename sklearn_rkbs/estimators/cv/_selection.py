@@ -95,9 +95,8 @@ class BanachSearch(KernelMachine):
             self._plain_model(), for_folds, table, candidates, validation, progress
         )
         result, alphas = refit(data, settings, scores, progress)
-        model = (
-            self._publish(result).beside(table.X).adding(**scores.attributes(alphas))
-        )
+        model = self._publish(result).beside(table.X, y)
+        model = model.adding(**scores.attributes(alphas))
         return replace(model, certificates=[*scores.certificates, *result.fits])
 
     def _settings(self) -> Settings:
