@@ -4,9 +4,13 @@ import pytest
 
 # scikit-learn's array API checks skip unless this is set before SciPy is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
-# Parallel test processes already fill the cores. Tests of threads ask for their own.
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    # The processes fill the cores, and load BLAS before they read this file. Tests of
+    # threads ask for their own.
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):
