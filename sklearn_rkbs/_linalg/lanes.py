@@ -12,13 +12,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
-#: Four of the widest registers, so that one's latency hides behind the others' work.
+#: The most that lanes take on any processor. Room for them is a multiple of this.
 BYTES = 256
+# Four of the widest registers, so that one's latency hides behind the others' work.
+# With more, the values of a loop would spill to memory.
+_OWN_BYTES = BYTES if binding.get_host_cpu_features().get("avx512f") else BYTES // 2
 _FLAGS = ("contract", "nsz")
 _INT, _LOG_2 = ir.IntType(32), math.log(2)
 # Its functions lose their first parameter, which the type hints do not know.
@@ -26,10 +29,10 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 class Lanes(types.Type):
-    """The Numba type of ``BYTES`` of float32 or float64."""
+    """The Numba type of four registers of float32 or float64."""
 
     def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, 8 * BYTES // dtype.bitwidth
+        self.dtype, self.count = dtype, 8 * _OWN_BYTES // dtype.bitwidth
         super().__init__(f"Lanes({dtype})")
 
 

@@ -16,7 +16,7 @@ def new_tile(rows: int, like: Array) -> Array:
     """Return zeros whose rows are lanes, each on whole lines of the cache."""
     count = lanes.count(like)
     room = np.zeros((rows + 1) * count, like.dtype)
-    first = -np.intp(room.ctypes.data) % lanes.BYTES // like.itemsize
+    first = -np.intp(room.ctypes.data) // like.itemsize % count
     return room[first : first + rows * count].reshape(rows, count)
 
 
@@ -55,15 +55,22 @@ def write(out: Any, values: Any, size: int, spare: Any) -> None:
 @inlined
 def distances(row: Any, tile: Any, width: int, squared: bool) -> Any:
     """Return those from a row to a tile's columns, over their first inputs."""
-    total, stride = lanes.zeros(row), lanes.count(row)
+    total, other, stride = lanes.zeros(row), lanes.zeros(row), lanes.count(row)
+    if width % 2:
+        difference = row[0] - lanes.load(tile, 0)
+        total = difference * difference if squared else abs(difference)
+    # Two sums, so that neither waits for its last term.
     if squared:
-        for k in range(width):
-            difference = lanes.load(tile, k * stride) - row[k]
+        for k in range(width % 2, width, 2):
+            difference = row[k] - lanes.load(tile, k * stride)
             total += difference * difference
+            difference = row[k + 1] - lanes.load(tile, (k + 1) * stride)
+            other += difference * difference
     else:
-        for k in range(width):
-            total += abs(lanes.load(tile, k * stride) - row[k])
-    return total
+        for k in range(width % 2, width, 2):
+            total += abs(row[k] - lanes.load(tile, k * stride))
+            other += abs(row[k + 1] - lanes.load(tile, (k + 1) * stride))
+    return total + other
 
 
 @compiled
