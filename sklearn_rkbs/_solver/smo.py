@@ -21,6 +21,8 @@ _LEAST_CURVATURE = 1e-12
 _STEEP = 1e38
 # The sweeps see slopes in units of the first violation, and at most so many of those.
 _FAR = 1e15
+# Exact steps zigzag in a narrow valley, so after this many they are over-relaxed.
+_EXACT_STEPS, _OVER_RELAXATION = 50, 1.45
 
 
 @numba.njit(inline="always")
@@ -197,13 +199,14 @@ def smo(
         ceiling = min(upper[i], 0.0) if epsilon > 0 and a[i] < 0 else upper[i]
         floor = max(lower[j], 0.0) if epsilon > 0 and a[j] > 0 else lower[j]
         length = unit / factor
+        stride = length * (_OVER_RELAXATION if step >= _EXACT_STEPS else 1.0)
         if paired:
             curvature = max(own + diagonal[j] - shared * H[row_i, j], _LEAST_CURVATURE)
-            up = down = min(length * excess / curvature, ceiling - a[i], a[j] - floor)
+            up = down = min(stride * excess / curvature, ceiling - a[i], a[j] - floor)
         elif excess > -least:
-            up, down = 0.0, min(length * excess / diagonal[j], a[j] - floor)
+            up, down = 0.0, min(stride * excess / diagonal[j], a[j] - floor)
         else:
-            up, down = min(length * -least / diagonal[i], ceiling - a[i]), 0.0
+            up, down = min(stride * -least / diagonal[i], ceiling - a[i]), 0.0
         if up > 0:  # Bounds are met exactly, so that rows leave the support.
             a[i] = ceiling if up >= ceiling - a[i] else a[i] + up
         if down > 0:
