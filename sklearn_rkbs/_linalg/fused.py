@@ -129,24 +129,25 @@ def _radius_sums(X: Array, count: int) -> Array:
 
 @inlined
 def _entries(
-    row: Any, tile: Any, apart: Any, profile: int, width: int, count: int
+    row: Any, tile: Any, radius: Any, radii: Any, profile: int, width: int, count: int
 ) -> tuple[Any, Any]:
     """Return the kernel between a row and a tile, and its exponential factor.
 
-    ``apart`` is their distance over the categories, if they shared no level.
+    If they shared no level, ``radius + radii`` would be their distance in categories.
     """
-    matched, stride = lanes.zeros(row), lanes.count(row)
-    for k in range(width, width + count):
-        more = matched + row[k + 2 * count]
-        matched = lanes.where_equal(lanes.load(tile, k * stride), row[k], more, matched)
-    apart -= 2 * matched
-    if profile != Profile.MATERN:
-        apart += distances(row, tile, width, profile == Profile.GAUSSIAN)
-        factor = lanes.decay(apart)
-        return factor, factor
-    u = math.sqrt(3 * distances(row, tile, width, True))
-    factor = lanes.decay(u + apart)
-    return factor + u * factor, factor
+    apart = u = distances(row, tile, width, profile != Profile.LAPLACIAN)
+    if profile == Profile.MATERN:
+        apart = u = math.sqrt(3 * u)
+    if count:
+        matched, stride = lanes.zeros(row), lanes.count(row)
+        for k in range(width, width + count):
+            codes, more = lanes.load(tile, k * stride), matched + row[k + 2 * count]
+            matched = lanes.where_equal(codes, row[k], more, matched)
+        apart += lanes.load(radii, 0) + radius - 2 * matched
+    factor = lanes.decay(apart)
+    if profile == Profile.MATERN:
+        return factor + u * factor, factor
+    return factor, factor
 
 
 @compiled
@@ -154,15 +155,15 @@ def _fill(
     A: Array, B: Array, profile: int, count: int, out: Array, decays: Array
 ) -> None:
     width = A.shape[1] - 3 * count
-    tile, spare = new_tile(width + count, A), new_tile(1, A)
+    form = profile, width, count
+    tile, radii, spare = new_tile(width + count, A), new_tile(1, A), new_tile(1, A)
     left, right = _radius_sums(A, count), _radius_sums(B, count)
     for j in range(0, len(B), spare.size):
         size = transpose_into(tile, B, j)
-        transpose_into(spare, right, j)
-        far = lanes.load(at(spare, 0, 0), 0)
+        transpose_into(radii, right, j)
         for i in range(len(A)):
             values, factor = _entries(
-                at(A, i, 0), at(tile, 0, 0), far + left[i, 0], profile, width, count
+                at(A, i, 0), at(tile, 0, 0), left[i, 0], at(radii, 0, 0), *form
             )
             write(at(out, i, j), values, size, at(spare, 0, 0))
             if decays.size:
@@ -186,20 +187,20 @@ def _sum(
     computed. Their transposes' product is added to that.
     """
     width = A.shape[1] - 3 * count
-    tile, spare = new_tile(width + count, A), new_tile(1, A)
+    form = profile, width, count
+    tile, radii, spare = new_tile(width + count, A), new_tile(1, A), new_tile(1, A)
     left, right = _radius_sums(A[first:], count), _radius_sums(B, count)
     totals = np.zeros(spare.size)
     for j in range(first, len(A), spare.size):
         size = transpose_into(tile, A, j)
-        transpose_into(spare, left, j - first)
-        far = lanes.load(at(spare, 0, 0), 0)
+        transpose_into(radii, left, j - first)
         before, stop = (j, j + size) if len(mirrored) else (0, len(B))
         for k in range(spare.size):
             spare[0, k] = weights[j + k] if before and k < size else 0
         own, sums = lanes.load(at(spare, 0, 0), 0), lanes.zeros(A)
         for i in range(stop):
             values, _ = _entries(
-                at(B, i, 0), at(tile, 0, 0), far + right[i, 0], profile, width, count
+                at(B, i, 0), at(tile, 0, 0), right[i, 0], at(radii, 0, 0), *form
             )
             sums += values * weights[i]
             if i < before:
