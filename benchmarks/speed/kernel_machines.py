@@ -71,9 +71,9 @@ def _against_libsvm(cases):
     fit = Comparison("SVC and SVR fit")
     accelerated = Comparison("scikit-learn-intelex fit")
     predict = Comparison("SVC and SVR predict")
-    for name in ("phoneme", "ccpp"):
-        for model, rows in product(machines(name, 1, intel), (2000, 5000)):
-            model.fit(*standardised(name, rows))  # Each size has its compiled loops.
+    for name, C in product(("phoneme", "ccpp", "spambase"), (1, 30)):
+        for model, rows in product(machines(name, C, intel), (2000, 5000)):
+            model.fit(*standardised(name, rows))  # Each case has its compiled loops.
     for name, rows, strengths in cases:
         X, y = standardised(name, rows)
         for C in strengths:
