@@ -72,6 +72,7 @@ def one_default_prediction():
             (frames, pd.DataFrame(X).add_prefix("x")),
         ]:
             models = BanachKernelRidge().fit(table, y), SVR().fit(table, y)
+            models[0].predict(table[:1])  # Compiles its loop.
             times = (timed(partial(model.predict, table[:1]))[0] for model in models)
             comparison.add(name, *times)
     arrays.close()

@@ -40,7 +40,7 @@ class Lazy(ABC):
 
 def on_host(array: Array) -> bool:
     """Tell whether NumPy and SciPy work on the array, or on what is read of it."""
-    return isinstance(array, np.ndarray | Lazy) or sparse.issparse(array)
+    return isinstance(array, (np.ndarray, Lazy)) or sparse.issparse(array)
 
 
 def is_dask(array: Any) -> bool:

@@ -58,8 +58,8 @@ def compiled(
     return call
 
 
-@functools.partial(compiled, reordered=True)
-def sum_differences_by_pair(A: Array, B: Array, squared: bool, out: Array) -> None:
+@summing
+def differences_by_pair(A: Array, B: Array, squared: bool, out: Array) -> None:
     """Write the distances from so few rows of A that they would not repay tiles."""
     for i in range(A.shape[0]):
         for j in range(B.shape[0]):
@@ -68,6 +68,12 @@ def sum_differences_by_pair(A: Array, B: Array, squared: bool, out: Array) -> No
                 difference = A[i, k] - B[j, k]
                 total += difference * difference if squared else abs(difference)
             out[i, j] = total
+
+
+@compiled
+def sum_differences_by_pair(A: Array, B: Array, squared: bool, out: Array) -> None:
+    """Run ``differences_by_pair`` from Python."""
+    differences_by_pair(A, B, squared, out)
 
 
 @numba.njit(inline="always")

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import TINY, Array, Vector, like
 from sklearn_rkbs._backend.threads import map_blocks
 from sklearn_rkbs._linalg import lanes
-from sklearn_rkbs._linalg.compiled import compiled, inlined
+from sklearn_rkbs._linalg.compiled import compiled, differences_by_pair, inlined
 from sklearn_rkbs._linalg.elementwise import FEW_ROWS, plain
 from sklearn_rkbs._linalg.lanes import at
 from sklearn_rkbs._linalg.tiles import distances, new_tile, read, transpose_into, write
@@ -60,6 +60,16 @@ class Fused:
         if self.profile != Profile.LAPLACIAN and self._width(A) > _LOOP_NUMBERS:
             return False
         return not self.categories or all(self._codes(Z).min() >= 0 for Z in (A, B))
+
+    def serves_alone(self, A: Array) -> bool:
+        """Tell whether this is a single row of numbers in float64 on the host."""
+        alone = isinstance(A, np.ndarray) and len(A) == 1 and not self.categories
+        return alone and A.dtype == np.float64
+
+    def row_product(self, A: Vector, B: Vector, weights: Vector) -> float:
+        """Return ``product`` at such a row, which would not repay tiles."""
+        arrays = plain(A), plain(like(B, A)), plain(like(weights, A))[None]
+        return _sum_at_row(*arrays, int(self.profile))
 
     def block(self, A: Vector, B: Vector, decays: Vector | None = None) -> Vector:
         """Return the matrix. ``decays`` gets that of the exponential factor alone."""
@@ -135,9 +145,8 @@ def _entries(
 
     If they shared no level, ``radius + radii`` would be their distance in categories.
     """
-    apart = u = distances(row, tile, width, profile != Profile.LAPLACIAN)
-    if profile == Profile.MATERN:
-        apart = u = math.sqrt(3 * u)
+    squared = profile != Profile.LAPLACIAN
+    apart = u = _exponent(distances(row, tile, width, squared), profile)
     if count:
         matched, stride = lanes.zeros(row), lanes.count(row)
         for k in range(width, width + count):
@@ -145,9 +154,30 @@ def _entries(
             matched = lanes.where_equal(codes, row[k], more, matched)
         apart += lanes.load(radii, 0) + radius - 2 * matched
     factor = lanes.decay(apart)
-    if profile == Profile.MATERN:
-        return factor + u * factor, factor
-    return factor, factor
+    return _kernel(factor, u, profile), factor
+
+
+@inlined
+def _exponent(distance: Any, profile: int) -> Any:
+    return math.sqrt(3 * distance) if profile == Profile.MATERN else distance
+
+
+@inlined
+def _kernel(factor: Any, exponent: Any, profile: int) -> Any:
+    return factor + exponent * factor if profile == Profile.MATERN else factor
+
+
+@compiled
+def _sum_at_row(A: Vector, B: Vector, weights: Vector, profile: int) -> float:
+    apart, spare, sums = np.empty((1, len(B))), new_tile(1, A), lanes.zeros(A)
+    differences_by_pair(A, B, profile != Profile.LAPLACIAN, apart)
+    for j in range(0, len(B), spare.size):
+        size, room = min(len(B) - j, spare.size), at(spare, 0, 0)
+        u = _exponent(read(at(apart, 0, j), size, room), profile)
+        sums += _kernel(lanes.decay(u), u, profile) * read(
+            at(weights, 0, j), size, room
+        )
+    return lanes.total(sums)
 
 
 @compiled

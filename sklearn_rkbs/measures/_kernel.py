@@ -60,6 +60,9 @@ class Kernel(BaseEstimator, ABC):
     def product(self, A: Array, B: Array, weights: Vector) -> Vector:
         """Return ``block(A, B) @ weights`` on the host, in bounded memory."""
         fused = self.fused if weights.size == len(weights) else None
+        if fused and fused.serves_alone(A):
+            value = fused.row_product(A, B, weights.ravel())
+            return np.array(value, ndmin=weights.ndim)
         if fused and fused.serves(A, B):
             return fused.product(A, B, weights.ravel()).reshape(-1, *weights.shape[1:])
         return kernel_product(self.block, A, B, weights)

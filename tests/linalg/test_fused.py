@@ -45,6 +45,15 @@ def test_values_and_gradients(inner, numbers, count):
     assert slope == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-3)
 
 
+@pytest.mark.parametrize("inner", PROFILES)
+@pytest.mark.parametrize("shape", [(1,), (32,), (70, 1), (70, 2)])
+def test_the_product_at_one_row(inner, shape):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(shape[0] + 1, 7)) / 3, rng.normal(size=shape)
+    found, expected = inner().product(X[:1], X[1:], weights), PROFILES[inner](X)[:1, 1:]
+    assert_allclose(found, expected @ weights, atol=1e-13, strict=True)
+
+
 @pytest.mark.parametrize("shape", [(300,), (300, 2)])
 def test_sums_by_level_equal_the_matrix_even_at_new_levels(shape):
     rng = np.random.default_rng(0)
