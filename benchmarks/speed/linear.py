@@ -1,5 +1,6 @@
 """Against liblinear: the default fit of TF-IDF text, and the linear kernel at p = 1."""
 
+import warnings
 from functools import cache, partial
 
 import numpy as np
@@ -75,6 +76,7 @@ def _lasso_cases():
 
 def lasso():
     """The peers run at their default tolerance, and we certify 1e-4."""
+    warnings.filterwarnings("ignore", "The solver 'liblinear' was deprecated")
     comparison = Comparison("liblinear's L1 fit")
     peers = {
         "squared_hinge": lambda C: LinearSVC(C=C, penalty="l1"),

@@ -244,20 +244,33 @@ class RowMatrix:
 
 def sparse_moment(rows: Array, weights: Vector) -> Vector:
     """Return it as a dense matrix. A sparse product would take far longer."""
-    rows, out = sparse.csr_array(rows).sorted_indices(), np.zeros((rows.shape[1],) * 2)
-    _add_squares(rows.indptr, rows.indices, rows.data, np.array(weights), out)
+    by_columns, out = sparse.csc_array(rows), np.zeros((rows.shape[1],) * 2)
+    rows = by_columns.tocsr()  # This sorts each row's entries.
+    places = by_columns.indptr, by_columns.indices, rows.indptr, rows.indices
+    _add_squares(*places, rows.data, np.array(weights), out)
     mirror(out)
     return out
 
 
 @compiled
 def _add_squares(
-    starts: Indices, columns: Indices, entries: Vector, weights: Vector, upper: Vector
+    column_starts: Indices,
+    rows: Indices,
+    starts: Indices,
+    columns: Indices,
+    entries: Vector,
+    weights: Vector,
+    upper: Vector,
 ) -> None:
-    for i, weight in enumerate(weights):
-        for j in range(starts[i], starts[i + 1]):
-            for k in range(j, starts[i + 1]):
-                upper[columns[j], columns[k]] += weight * entries[j] * entries[k]
+    """Fill the upper triangle a row at a time, which stays in the cache."""
+    reached = starts[:-1].copy()
+    for j, out in enumerate(upper):
+        for i in rows[column_starts[j] : column_starts[j + 1]]:
+            factor = weights[i] * entries[reached[i]]
+            # Unsigned places need no check for counting from the end.
+            for k in range(np.uintp(reached[i]), np.uintp(starts[i + 1])):
+                out[np.uintp(columns[k])] += factor * entries[k]
+            reached[i] += 1
 
 
 def _block(compute: Callable[[Array], Array] | None, single: bool, X: Array) -> Array:
