@@ -391,10 +391,10 @@ class FeatureGram(BlockGram):
         return self.size // 40  # The matrix itself has yet to be formed.
 
     def woodbury(self, ridge: Vector) -> Inverse:
-        """Return the inverse of ``H + diag(ridge)``, factored in feature space."""
+        """Return about the inverse of ``H + diag(ridge)``, factored by the features."""
         # The identity subtracts nearly equal terms, so it needs some ridge.
         rounding = (1e-6 if self.single else 1e-15) * self.size * self.mean_diagonal
-        weights = 1 / np.maximum(ridge, rounding)
+        weights = self.features.running_moment.cheaper(1 / np.maximum(ridge, rounding))
         moment = self.features.running_moment(weights)
         moment = self.metric.root(self.metric.root(moment).T)
         factor = Cholesky(with_precision(moment, self.single and on_host(moment)), 1.0)

@@ -13,6 +13,9 @@ from sklearn_rkbs._backend.arrays import Array, Vector
 _CANCELLATION = 1e3
 # A smaller relative change of a weight is the rounding of the common factor.
 _ROUNDING = 1e-15
+# From this width on, a moment costs more than the steps that stale weights add. They
+# stay within this factor of the true ones.
+_COSTLY_WIDTH, _STALE = 600, 1.5
 
 
 class RunningSum:
@@ -53,17 +56,22 @@ class RunningMoment:
         )
         return state[1]
 
+    def cheaper(self, weights: Vector) -> Vector:
+        """Return weights near these that change few rows, for a rough Hessian."""
+        if (last := self._last) is None or last[1].shape[0] < _COSTLY_WIDTH:
+            return weights
+        scaled = _common_factor(weights, last[0]) * last[0]
+        near = (weights < _STALE * scaled) & (scaled < _STALE * weights)
+        stale = near & (np.abs(weights - scaled) > _ROUNDING * weights)
+        return np.where(stale, scaled, weights) if stale.any() else weights
+
     def _updated(self, weights: Vector) -> tuple[Vector, Array, float] | None:
         if self._last is None:
             return None
         earlier, matrix, peak = self._last
         if np.array_equal(earlier, weights):
             return self._last
-        common = np.flatnonzero((earlier > 0) & (weights > 0))
-        if not len(common):
-            return None
-        ratios = weights[common] / earlier[common]
-        factor = float(np.partition(ratios, len(ratios) // 2)[len(ratios) // 2])
+        factor = _common_factor(weights, earlier)
         change = weights - factor * earlier
         change[np.abs(change) <= _ROUNDING * weights] = 0
         peak = max(factor * peak, float(weights.sum()))
@@ -76,3 +84,10 @@ class RunningMoment:
         if change.min() < 0:
             matrix -= self._moment(np.maximum(-change, 0))
         return weights, matrix, peak
+
+
+def _common_factor(weights: Vector, earlier: Vector) -> float:
+    """Return the median ratio over the rows that have both; 0 if there are none."""
+    common = np.flatnonzero((earlier > 0) & (weights > 0))
+    ratios, middle = weights[common] / earlier[common], len(common) // 2
+    return float(np.partition(ratios, middle)[middle]) if len(common) else 0.0

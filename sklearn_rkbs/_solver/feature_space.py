@@ -123,6 +123,11 @@ class _Descent:
     def reduced(self, lifted: Vector) -> Vector:
         return self.metric.root(lifted[None, :])[0]
 
+    def sampled(self, curvature: Vector, share: float = 1.0) -> Vector:
+        """Return a rough curvature whose Hessian is cheap to get from the last."""
+        drawn = self.progress.sampler.sample(curvature, share)
+        return self.features.running_moment.cheaper(drawn)
+
     def direction(self, model: _Model) -> _Move:
         """Return the move to the minimum of the model."""
         a = model.wanted - model.curvature * self.lag
@@ -223,9 +228,7 @@ class _Descent:
         progress.z[rows] = self.predictions(rows)
         for _ in range(_SUBSET_STEPS):
             wanted, curvature = (each * chosen for each in self.response(progress.z))
-            move = self.direction(
-                _Model(wanted, progress.sampler.sample(curvature, share))
-            )
+            move = self.direction(_Model(wanted, self.sampled(curvature, share)))
             change = self.change(move, rows)
             length = self.length(wanted, move, change)
             self.u, self.b = self.u + length * move.du, self.b + length * move.db
@@ -246,7 +249,7 @@ class _Descent:
         progress = self.progress
         wanted, curvature = self.response(progress.z)
         damped = self.damping.added_to(curvature)
-        model = _Model(wanted, progress.sampler.sample(damped))
+        model = _Model(wanted, self.sampled(damped))
         move = self.direction(model)
         screen = progress.screen if may_estimate else None
         rows = seen = screen.rows if screen else None

@@ -9,7 +9,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_rkbs import BanachKernelRidge, BanachRegressor, BanachSVC
-from sklearn_rkbs._linalg import rows
+from sklearn_rkbs._linalg import rows, running
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from sklearn_rkbs._solver import feature_space, group_newton, row_sampling
@@ -73,6 +73,29 @@ def test_every_loss(compare, loss, p, tol):
 )
 def test_other_settings(compare, model):
     compare(model)
+
+
+@pytest.mark.parametrize(("p", "tol"), [(1, 1e-4), (1.5, 1e-6), (2, 1e-9)])
+@pytest.mark.parametrize("loss", ["log_loss", "power", "hinge"])
+def test_stale_curvature_leads_to_the_same_optimum(compare, monkeypatch, loss, p, tol):
+    model = make_estimator(loss, 0.05, p=p, tol=tol, **NODES)
+    targets = y > 14 if is_classifier(model) else y
+    exact = clone(model).fit(X, targets, WEIGHTS)
+    monkeypatch.setattr(running, "_COSTLY_WIDTH", 0)
+    compare(model)
+    assert model.objective_ == pytest.approx(exact.objective_, rel=tol)
+
+
+def test_a_cheaper_moment_changes_only_the_rows_that_moved_far():
+    rng = np.random.default_rng(0)
+    moment, first = running.RunningMoment(lambda _: np.eye(600)), 1 + rng.random(500)
+    moment(first)
+    wanted = 3 * first * rng.uniform(0.9, 1.1, 500)
+    wanted[:10] *= [0, 0, 0, 0.5, 0.5, 0.5, 2, 2, 2, 1e6]
+    found = moment.cheaper(wanted)
+    assert_allclose(found[:10], wanted[:10])
+    assert_allclose(found[10:], found[-1] / first[-1] * first[10:])
+    assert_allclose(found, wanted, rtol=0.15)
 
 
 def test_targets_of_any_scale_share_the_running_sums(compare):
