@@ -99,6 +99,16 @@ def test_units_and_offset_of_the_targets_do_not_matter(loss, options, unit, offs
     assert_allclose((moved.predict(X) - offset) / unit, model.predict(X), atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_rounding_does_not_decide_the_strength_of_a_tail(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(500, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=500)
+    model = BanachRegressor(kernel="rbf", loss="quantile", quantile=0.8)
+    first, second = (model.fit(X, y + offset).alpha_ for offset in (0, 1e8))
+    assert second == pytest.approx(first, rel=1e-3)
+
+
 @every_kernel
 @pytest.mark.parametrize("cls", [BanachKernelRidge, BanachRegressor, BanachSVC])
 def test_weights_are_repeats_up_to_a_common_factor(cls, options):

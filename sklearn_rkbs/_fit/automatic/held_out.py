@@ -21,6 +21,8 @@ from sklearn_rkbs.regularizers import Power
 _STEP, _RANGE = 3.0, 1e-10
 # The fits only have to rank the strengths.
 _ROUGH = Options(tol=3e-3, max_iter=30)
+# Those that count signs of the dual vector need more: in a rough one, rounding decides.
+_FINE = Options(tol=1e-6, max_iter=30)
 # A fit has moved once its loss falls by this share. One that stands still this far down
 # the path has reached the end.
 _MOVED, _FLAT = 1e-3, 1e-3
@@ -33,11 +35,11 @@ _OVERFIT = 0.75
 # A fit is exact once its loss is this share of the held-out one, or of a constant's.
 _EXACT = 1e-2, 1e-9
 # A tail may hold this much more than its share of the rows.
-_EXCESS = 0.1
+_EXCESS = 0.13
 # Even a fit that removes little of the loss may fall short, so that search starts
 # higher.
 _HEADROOM = _STEP**3
-# A dual coefficient below this share of its bound is 0 in a rough fit.
+# A dual coefficient below this share of its bound counts as 0.
 _NEGLIGIBLE = 1e-3
 
 
@@ -105,7 +107,7 @@ def covering_strength(problem: Problem, level: float, least: float) -> float:
     allowed = (1 + _EXCESS) * tail + shares @ shares
     strength, excess = _HEADROOM * first_strength(problem), math.nan
     while strength > least / _STEP:
-        a = path.advance(Strength(strength), Power(2), _ROUGH).point.a
+        a = path.advance(Strength(strength), Power(2), _FINE).point.a
         beyond = side * a / weights > _NEGLIGIBLE * tail
         before, excess = excess, float(shares @ beyond) - allowed
         if excess > 0:
