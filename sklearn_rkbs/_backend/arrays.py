@@ -40,6 +40,7 @@ class Lazy(ABC):
 
 def on_host(array: Array) -> bool:
     """Tell whether NumPy and SciPy work on the array, or on what is read of it."""
+    # A union would be built anew at each of this function's many calls.
     return isinstance(array, (np.ndarray, Lazy)) or sparse.issparse(array)
 
 

@@ -174,9 +174,8 @@ def _sum_at_row(A: Vector, B: Vector, weights: Vector, profile: int) -> float:
     for j in range(0, len(B), spare.size):
         size, room = min(len(B) - j, spare.size), at(spare, 0, 0)
         u = _exponent(read(at(apart, 0, j), size, room), profile)
-        sums += _kernel(lanes.decay(u), u, profile) * read(
-            at(weights, 0, j), size, room
-        )
+        values = _kernel(lanes.decay(u), u, profile)
+        sums += values * read(at(weights, 0, j), size, room)
     return lanes.total(sums)
 
 

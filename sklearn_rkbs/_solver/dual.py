@@ -153,9 +153,9 @@ def minimize(
             # The steps may have found eta, and yet left f too rough.
             earlier = records.best.point
             last = records.latest.point if primal else records.bound_point
-            done = _solve_in(last.element.frozen(), problem, last, records)
+            _solve_in(last.element.frozen(), problem, last, records)
             # Rounding spoils the eta of late steps, even while the bound still rises.
-            if not (done or primal or records.converged or earlier is last):
+            if not (primal or records.converged or earlier is last):
                 _solve_in(earlier.element.frozen(), problem, earlier, records)
         if records.converged or short == "stopped":
             break

@@ -147,10 +147,8 @@ class _Descent:
     def promising(self, correlation: Vector) -> Indices:
         """Return the groups in use, and the others of the largest correlation."""
         used = column_lengths(self.g) > 0
-        scores, count = (
-            np.where(used, np.inf, column_lengths(correlation)),
-            int(used.sum()),
-        )
+        count = int(used.sum())
+        scores = np.where(used, np.inf, column_lengths(correlation))
         level = GroupedPoint(self.g, correlation, self.price, self.strength).level
         joining = max(count // 2, _LEAST_JOINING)
         if self.columns is not None:
