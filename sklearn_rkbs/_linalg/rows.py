@@ -27,9 +27,9 @@ from sklearn_rkbs._backend.streams import (
     sum_rows,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, blas_threads, block_entries
-from sklearn_rkbs._linalg.compiled import compiled, mirror
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, shifted_cosines
 from sklearn_rkbs._linalg.running import RunningMoment, RunningSum
+from sklearn_rkbs._linalg.sparse_moment import SparseMoment
 
 #: Beyond this many rows, a kernel matrix in float32 is too large to keep.
 MANY_ROWS = int((STORED_BYTES / 4) ** 0.5)
@@ -80,6 +80,11 @@ class RowMatrix:
     def narrow(self) -> bool:
         """Whether work in the space of the columns is affordable at all."""
         return self.width <= min(max(2 * self.size, _FEW_COLUMNS), _MOST_COLUMNS)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is stored as a sparse matrix."""
+        return self.compute is None and sparse.issparse(self.source)
 
     def stored(self) -> RowMatrix:
         """Return the matrix computed once and for all, if it is small enough."""
@@ -157,11 +162,15 @@ class RowMatrix:
 
     def moment(self, weights: Vector) -> Array:
         """Return ``matrix.T @ diag(weights) @ matrix``, where the data is."""
+        if self.is_sparse:
+            rows = np.flatnonzero(weights)
+            kept = self if len(rows) == self.size else self.restrict(rows)
+            return kept._sparse_moment(weights[rows])
         block = self._block
 
         def part(X: Array, weights: Vector) -> Array:
             if sparse.issparse(rows := block(X)):
-                return sparse_moment(rows, weights)
+                return SparseMoment(rows)(weights)
             scaled = rows * like(np.sqrt(weights[:, None]), rows)
             return with_precision(scaled.T @ scaled, False)
 
@@ -170,7 +179,7 @@ class RowMatrix:
         source, step = self.source, max(self._step(in_cache=False), 2 * self.width)
         if not weights.all() and weights.any():
             support = np.flatnonzero(weights)
-            if self.compute is None and not sparse.issparse(source):
+            if self.compute is None:
                 # Gather stored rows a block at a time, so as not to copy them all.
                 numbers = support[:, None]
                 return sum_rows(
@@ -181,8 +190,6 @@ class RowMatrix:
                     threaded=False,
                 )
             source, weights = select_rows(source, support), weights[support]
-        if self.compute is None and sparse.issparse(source):
-            step = self.size
         if threaded := self.width < _THREADED_COLUMNS:
             step = min(step, max(self.size // 2 + 1, 2 * self.width))
         with nullcontext() if threaded else blas_threads():
@@ -197,7 +204,7 @@ class RowMatrix:
             return (rows * rows).T @ like(ones, rows)
 
         step, ones = self._step(in_cache=False), np.ones(self.size)
-        if self.compute is None and sparse.issparse(self.source):
+        if self.is_sparse:
             step = self.size
         return np.sqrt(to_host(sum_rows(self.source, part, step, ones)))
 
@@ -222,6 +229,10 @@ class RowMatrix:
 
         return to_host(sum_rows(self.source, part, self._light_step, values))
 
+    @cached_property
+    def _sparse_moment(self) -> SparseMoment:
+        return SparseMoment(self.source)
+
     @property
     def _block(self) -> RowFunction:
         """The function of a block of the source. It holds no data, so it can travel."""
@@ -240,37 +251,6 @@ class RowMatrix:
     def _step(self, in_cache: bool) -> int:
         entries = block_entries(self.source, in_cache)
         return max(entries // max(self.width, 1), LEAST_BLOCK_ROWS)
-
-
-def sparse_moment(rows: Array, weights: Vector) -> Vector:
-    """Return it as a dense matrix. A sparse product would take far longer."""
-    by_columns, out = sparse.csc_array(rows), np.zeros((rows.shape[1],) * 2)
-    rows = by_columns.tocsr()  # This sorts each row's entries.
-    places = by_columns.indptr, by_columns.indices, rows.indptr, rows.indices
-    _add_squares(*places, rows.data, np.array(weights), out)
-    mirror(out)
-    return out
-
-
-@compiled
-def _add_squares(
-    column_starts: Indices,
-    rows: Indices,
-    starts: Indices,
-    columns: Indices,
-    entries: Vector,
-    weights: Vector,
-    upper: Vector,
-) -> None:
-    """Fill the upper triangle a row at a time, which stays in the cache."""
-    reached = starts[:-1].copy()
-    for j, out in enumerate(upper):
-        for i in rows[column_starts[j] : column_starts[j + 1]]:
-            factor = weights[i] * entries[reached[i]]
-            # Unsigned places need no check for counting from the end.
-            for k in range(np.uintp(reached[i]), np.uintp(starts[i + 1])):
-                out[np.uintp(columns[k])] += factor * entries[k]
-            reached[i] += 1
 
 
 def _block(compute: Callable[[Array], Array] | None, single: bool, X: Array) -> Array:

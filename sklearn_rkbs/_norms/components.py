@@ -298,11 +298,11 @@ class FeatureComponents(Components):
                 terms.each[kept], terms.overall, terms.mixture[kept]
             )
         metric, source = _GroupMetric(groups, lifted, eta, terms), features.source
-        plain = features.compute is None and sparse.issparse(source)
         written = self.size <= (_STACKED_ROWS if single else DIRECT_ROWS)
-        if plain and is_wide_and_sparse(source) and not written:
+        if features.is_sparse and is_wide_and_sparse(source) and not written:
             return SparseGram(features, metric, columns)
-        if plain and few and features.size * features.width <= _STORED_FEATURES:
+        small = features.size * features.width <= _STORED_FEATURES
+        if features.is_sparse and few and small:
             # The columns in use are the common ones, whose sparse products are slow.
             features = RowMatrix(dense(source), features.width)
         if single and features.size * features.width > _SINGLE_FEATURES:

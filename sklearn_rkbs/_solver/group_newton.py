@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, TINY, Indices, Vector, to_host
@@ -106,10 +105,9 @@ class _Descent:
         self.problem, self.design = problem, as_matrix(problem.design)
         self.groups = groups = start.element.groups()
         self.price, self.strength = price, 0.0 if price else start.strength
-        self.b, source = start.offsets, groups.features.source
+        self.b, features = start.offsets, groups.features
         plain = problem.has_plain_intercept or not self.design.size
-        stored = groups.features.compute is None and sparse.issparse(source)
-        self.columns = groups.features.by_columns if plain and stored else None
+        self.columns = features.by_columns if plain and features.is_sparse else None
         self.g = start.factor * groups.coefficients
         self.z = start.factor * start.element.values + self.design @ self.b
         crowded = self.g.size > 4 * _LEAST_JOINING and column_lengths(self.g).all()
@@ -186,14 +184,13 @@ class _Descent:
         g, (size, count) = self.g[:, chosen], self.g.shape
         columns = np.ravel(chosen + count * np.arange(size)[:, None])
         features = self.groups.features.select(columns)
-        hessian, correlation, coupling, shift = model(
-            features, self.design, a, curvature
-        )
+        model = LossModel(features, self.design, curvature)
+        hessian, (correlation, shift) = model.hessian, model.descent(a)
         point = GroupedPoint(g, correlation.reshape(g.shape), self.price, self.strength)
         with one_blas_thread():
             moved = _minimize_model(hessian, point)
         dg = (moved - g).ravel()
-        moves = shift - coupling @ dg, features.dot(dg)
+        moves = shift - model.coupling @ dg, features.dot(dg)
         return _Proposal(moved, *moves, point.violation, hessian.diagonal())
 
     def _by_coordinates(
@@ -208,24 +205,27 @@ class _Descent:
         return _Proposal(moved[None], *moves, violation, diagonal)
 
 
-def model(
-    features: RowMatrix, design: Vector, a: Vector, curvature: Vector
-) -> tuple[Vector, Vector, Vector, Vector]:
-    """Return the Hessian of the loss and minus its gradient, with b kept at its best.
+class LossModel:
+    """The loss's quadratic model in g, with b kept at its best."""
 
-    That b moves by ``shift - coupling @ (the change in g)``; those two come last.
-    """
-    weighted = design.T * curvature
-    cross = np.reshape(
-        [features.transposed_dot(row) for row in weighted],
-        (len(weighted), features.width),
-    )
-    inverse = np.linalg.pinv(weighted @ design, hermitian=True)
-    coupling, shift = inverse @ cross, inverse @ (a @ design)
-    hessian = to_host(features.moment(curvature))
-    if len(cross):
-        hessian -= cross.T @ coupling
-    return hessian, features.transposed_dot(a) - shift @ cross, coupling, shift
+    def __init__(self, features: RowMatrix, design: Vector, curvature: Vector) -> None:
+        self.features, self.design = features, design
+        weighted = design.T * curvature
+        self.cross = np.reshape(
+            [features.transposed_dot(row) for row in weighted],
+            (len(weighted), features.width),
+        )
+        self.inverse = np.linalg.pinv(weighted @ design, hermitian=True)
+        #: A change in g moves b by minus its product with this.
+        self.coupling = self.inverse @ self.cross
+        self.hessian = to_host(features.moment(curvature))
+        if len(self.cross):
+            self.hessian -= self.cross.T @ self.coupling
+
+    def descent(self, a: Vector) -> tuple[Vector, Vector]:
+        """Return minus the gradient in g at a dual vector, and b's move if g stays."""
+        shift = self.inverse @ (a @ self.design)
+        return self.features.transposed_dot(a) - shift @ self.cross, shift
 
 
 @dataclass(frozen=True)

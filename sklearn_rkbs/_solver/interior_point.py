@@ -29,12 +29,19 @@ _SMOOTH_STEPS = 6
 # A column starts in the set from the first share of the level on. From the second it
 # joins later, as its correlation will still move.
 _FIRST_SHARE, _JOINING_SHARE = 0.8, 0.85
+# From this share on, the path would crawl toward it, and starts again.
+_RESTARTING_SHARE = 8
 # The steps end at this share of the objective, where the unused columns are clearly 0.
 # From the second share on, they show which columns are missing.
 _LAST_GAP, _TELLING_GAP = 1e-9, 0.5
+# At first the correlations are far beyond the level, so u and v need room to move.
+_HEADROOM = 10
 # A guard: the dual steps take over after so many.
 _MOST_STEPS = 100
 _FRACTION_TO_BOUNDARY = 0.995
+# Each so many columns make a factor dear enough for another of at most so many
+# correctors. They aim this much further, at products within this factor of the target.
+_CORRECTED_COLUMNS, _CORRECTORS, _GAIN, _SPREAD = 100, 3, 0.3, 10
 
 
 def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iterate]:
@@ -57,8 +64,10 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
             joining = group_newton.highest(
                 shares, max(_JOINING_SHARE, 1 - path.gap**0.5), len(chosen)
             )
-            if len(joining):
-                chosen = np.append(chosen, joining)
+            chosen = np.append(chosen, joining)
+            if shares.max() > _RESTARTING_SHARE:
+                path = _Path(problem, groups.features.select(chosen), price, strength)
+            elif len(joining):
                 path.widen(groups.features.select(chosen), correlation[joining])
         if path.gap <= _LAST_GAP:
             break
@@ -81,10 +90,11 @@ def _first_columns(
     box = loss.targets, loss.weights, loss.lower, loss.upper, loss.epsilon, ridge
     smoothed = replace(problem, loss=BoxLoss(*box))
     points = islice(group_newton.steps(smoothed, start, price), _SMOOTH_STEPS)
-    sizes = np.abs([start, *points][-1].lifted)
-    return group_newton.highest(
-        sizes / (price or sizes.max() or 1.0), _FIRST_SHARE, _MOST_COLUMNS
-    )
+    last = [start, *points][-1]
+    sizes, used = np.abs(last.lifted), last.element.groups().coefficients[0] != 0
+    # The level is that of the columns in use. Those yet to join may lie far above it.
+    level = price or (np.median(sizes[used]) if used.any() else sizes.max())
+    return group_newton.highest(sizes, _FIRST_SHARE * level, _MOST_COLUMNS)
 
 
 class _Move(NamedTuple):
@@ -92,6 +102,8 @@ class _Move(NamedTuple):
     slack: Vector
     b: Vector
     level: float
+    #: The longest steps up to 1 that keep the variables, and the slacks, nonnegative.
+    lengths: Vector
 
 
 class _Path:
@@ -127,6 +139,7 @@ class _Path:
         #: The share that is left of the first point's violation of the equations.
         self.infeasible, self.primal = 1.0, typical / self.slack
         self.primal[2 * width :] += np.maximum([errors, -errors], 0).ravel()
+        self.primal[: 2 * width] *= _HEADROOM
 
     def dual_vector(self) -> Vector:
         return self._by_row(self.lower.ravel() + self._parts(self.slack)[3])
@@ -149,18 +162,36 @@ class _Path:
         u, v, *_ = self._parts(self.primal)
         z = self.features.dot(u - v) + self.design @ self.b
         self.objective = self.loss.value(z) + self.level * np.abs(u - v).sum() / 2
-        direction, products = self._newton(z), self.primal * self.slack
-        affine = direction(-products)
-        t = self._length(affine)
-        left = (self.primal + t * affine.primal) @ (self.slack + t * affine.slack)
-        target = (left / products.sum()) ** 3 * products.mean()
-        move = direction(target - products - affine.primal * affine.slack)
-        t = _FRACTION_TO_BOUNDARY * self._length(move)
-        self.primal = self.primal + t * move.primal
+        move = self._corrected(self._newton(z))
+        s, t = _FRACTION_TO_BOUNDARY * move.lengths
+        self.primal, self.b = self.primal + s * move.primal, self.b + s * move.b
         self.slack = self.slack + t * move.slack
-        self.b, self.level = self.b + t * move.b, self.level + t * move.level
-        self.infeasible *= 1 - t
-        return t > 0
+        self.level += t * move.level
+        self.infeasible *= 1 - min(s, t)
+        return s > 0 and t > 0
+
+    def _corrected(self, direction: Callable[[Vector], _Move]) -> _Move:
+        """Return Mehrotra's move, with Gondzio's correctors where a factor is dear."""
+        products = self.primal * self.slack
+        affine = direction(-products)
+        left = self._products(affine, affine.lengths).mean()
+        target = left**3 / products.mean() ** 2
+        move = direction(wanted := target - products - affine.primal * affine.slack)
+        for _ in range(min(self.features.width // _CORRECTED_COLUMNS, _CORRECTORS)):
+            if move.lengths.min() > 1 - _GAIN / 3:
+                break
+            # Aim further, and pull in the products that would stray from the target.
+            ahead = self._products(move, np.minimum(move.lengths + _GAIN, 1))
+            pull = np.clip(ahead, target / _SPREAD, target * _SPREAD) - ahead
+            better = direction(wanted := wanted + np.maximum(pull, -_SPREAD * target))
+            if better.lengths.sum() <= move.lengths.sum():
+                break
+            move = better
+        return move
+
+    def _products(self, move: _Move, lengths: Vector) -> Vector:
+        s, t = lengths
+        return (self.primal + s * move.primal) * (self.slack + t * move.slack)
 
     def widen(self, features: RowMatrix, correlation: Vector) -> None:
         """Take on more columns, with these correlations, after the present ones."""
@@ -184,9 +215,9 @@ class _Path:
         up, down, over, under = self._parts(self.primal / self.slack)
         rates, curvature = up + down, 1 / (over + under)
         total, tilt = self._by_row(curvature), (up - down) / rates
-        hessian, _, coupling, _ = group_newton.model(features, design, a, total)
-        hessian.flat[:: len(u) + 1] += 1 / rates
-        solve = equilibrated_inverse(hessian, 0.0)
+        model = group_newton.LossModel(features, design, total)
+        model.hessian.flat[:: len(u) + 1] += 1 / rates
+        solve = equilibrated_inverse(model.hessian, 0.0)
         by_level = solve(tilt)
         correlation = features.transposed_dot(a)
         # What is left of the equations that hold along the whole path.
@@ -194,42 +225,37 @@ class _Path:
         high = self.level - correlation - slack[0]
         low = self.level + correlation - slack[1]
         unpaid = self.price + 2 * self.strength * (u + v).sum() - self.level
-        inverse = np.linalg.pinv((design.T * total) @ design, hermitian=True)
 
         def direction(wanted: Vector) -> _Move:
             du, dv, d_above, d_below = self._parts(wanted / self.slack)
             du, dv = du - up * high, dv - down * low
             da = curvature * (errors - d_above + d_below)
-            row_change = self._by_row(da)
-            shift = inverse @ ((a + row_change) @ design)
-            pull = features.transposed_dot(row_change - total * (design @ shift))
-            dg = solve(pull + (du - dv) / rates)
+            pull, shift = model.descent(a + self._by_row(da))
+            dg = solve(pull - correlation + (du - dv) / rates)
             growth = (du + dv + tilt * (dg - du + dv)).sum()
             fall = (4 * up * down / rates).sum() + tilt @ by_level
             level = (unpaid + 2 * self.strength * growth) / (
                 1 + 2 * self.strength * fall
             )
             dg -= level * by_level
-            db = shift - coupling @ dg
+            db = shift - model.coupling @ dg
             change = features.dot(dg) + design @ db
             da -= curvature * np.tile(change, len(self.targets))
             moved = (dg - du + dv) / rates + tilt * level
             slacks = np.concatenate(
                 [high + level - moved, low + level + moved, -da, da]
             )
-            return _Move(
-                (wanted - self.primal * slacks) / self.slack, slacks, db, level
+            primal = (wanted - self.primal * slacks) / self.slack
+            worst = np.array(
+                [(primal / self.primal).min(), (slacks / self.slack).min()]
             )
+            return _Move(primal, slacks, db, level, 1 / np.maximum(-worst, 1))
 
         return direction
 
-    def _length(self, move: _Move) -> float:
-        """Return the longest step up to 1 that keeps all nonnegative."""
-        worst = min((move.primal / self.primal).min(), (move.slack / self.slack).min())
-        return float(1 / np.maximum(-worst, 1))
-
     def _parts(self, values: Vector) -> list[Vector]:
-        return np.split(values, self.ends)
+        u, v, above = self.ends
+        return [values[:u], values[u:v], values[v:above], values[above:]]
 
     def _by_row(self, values: Vector) -> Vector:
         return values.reshape(self.targets.shape).sum(axis=0)
