@@ -65,13 +65,16 @@ def text():
 
 def _lasso_cases():
     for name in ("food reviews", "2 topics"):
-        yield name, *texts()[name]
+        yield name, *texts()[name], 1
     for name in ("spambase", "splice", "magic"):
         X, y = standardised(name)
-        yield name, X, y == y[0]
+        yield name, X, y == y[0], 0.03
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 2000)) + 0.5 * rng.normal(size=(2000, 1))
-    yield "correlated", X, X[:, :50] @ rng.normal(size=50) > 3 * rng.normal(size=2000)
+    y = X[:, :50] @ rng.normal(size=50) > 3 * rng.normal(size=2000)
+    yield "correlated", X, y, 0.03
+    X = rng.normal(size=(300, 3000))
+    yield "few rows", X, X[:, :10].sum(axis=1) > rng.normal(size=300), 1
 
 
 def lasso():
@@ -84,8 +87,8 @@ def lasso():
             alpha=1 / C, l1_ratio=1, solver="liblinear"
         ),
     }
-    for name, X, y in _lasso_cases():
-        C, signs = 1 if sparse.issparse(X) else 0.03, np.where(y == max(y), 1, -1)
+    for name, X, y, C in _lasso_cases():
+        signs = np.where(y == max(y), 1, -1)
         for loss, make_peer in peers.items():
             peer = make_peer(C).set_params(random_state=0)
             ours = BanachSVC(
@@ -109,8 +112,7 @@ def lasso():
 def hinge_lasso():
     """liblinear has no hinge under this penalty, so its squared hinge stands in."""
     comparison = Comparison("liblinear's L1 fit, beside our hinge")
-    for name, X, y in _lasso_cases():
-        C = 1 if sparse.issparse(X) else 0.03
+    for name, X, y, C in _lasso_cases():
         ours = BanachSVC(1 / C, kernel="linear", p=1, regularizer="linear").fit(X, y)
         peer = LinearSVC(penalty="l1", C=C, random_state=0)
         times = [timed(partial(m.fit, X, y))[0] for m in (ours, peer)]

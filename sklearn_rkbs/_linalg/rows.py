@@ -108,6 +108,12 @@ class RowMatrix:
         return sparse.csc_array(self.source)
 
     @cached_property
+    def transposed(self) -> RowMatrix:
+        """The transpose of a stored matrix."""
+        source = self.by_columns if self.is_sparse else self.source
+        return RowMatrix(source.T, self.size, None, self.single)
+
+    @cached_property
     def running_sum(self) -> RunningSum:
         """``transposed_dot``, for vectors that each differ little from the last."""
         return RunningSum(replace(self).sparse_sum)  # A copy makes no cycle.

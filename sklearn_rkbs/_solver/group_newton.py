@@ -22,9 +22,9 @@ from sklearn_rkbs._linalg.elementwise import column_lengths
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import as_matrix, ratio
 from sklearn_rkbs._linalg.rows import RowMatrix
-from sklearn_rkbs._solver import lasso
+from sklearn_rkbs._solver import lasso, methods
 from sklearn_rkbs._solver.newton import Damping, line_search
-from sklearn_rkbs._solver.problem import Problem
+from sklearn_rkbs._solver.problem import ROUNDING, Problem
 from sklearn_rkbs._solver.smo import room_for, smo
 from sklearn_rkbs._solver.solution import Iterate
 
@@ -41,6 +41,9 @@ _MOST_STIFFNESS = 1e8
 _PATIENCE = 4
 # Steps that are cut short again and again show a loss that acts like one with kinks.
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.3, 12
+# With more columns than rows the model is singular, and steps crawl. After so many,
+# interior points cost less.
+_MOST_SINGULAR_STEPS = 3
 # The model is only local, so it is solved to this share, in at most so many steps.
 _MODEL_REDUCTION, _MOST_POLAR_STEPS = 0.01, 30
 # A step makes progress if it halves the violation, or takes this off the objective.
@@ -60,10 +63,14 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
     """
     descent = _Descent(problem, start, price)
     correlation, least, idle = problem.space.lift(descent.dual_vector()), np.inf, 0
+    singular = 0
     while idle < _PATIENCE and descent.short_steps < _MOST_SHORT_STEPS:
         chosen = descent.promising(correlation.reshape(descent.g.shape))
         most = _MOST_COLUMNS if descent.columns is None else np.inf
         if not 0 < len(chosen) * len(descent.g) <= most:
+            return
+        singular += descent.columns is None and len(chosen) > len(descent.z)
+        if singular > _MOST_SINGULAR_STEPS and methods.suits_interior_point(problem):
             return
         before = descent.objective
         violation = descent.step(chosen)
@@ -220,11 +227,18 @@ class LossModel:
         self.coupling = self.inverse @ self.cross
         self.hessian = to_host(features.moment(curvature))
         if len(self.cross):
+            rounding = ROUNDING * self.hessian.diagonal()
             self.hessian -= self.cross.T @ self.coupling
+            # Such a column is constant on the rows that have curvature.
+            flat = self.hessian.diagonal() <= rounding
+            self.hessian[flat] = self.hessian[:, flat] = 0
 
-    def descent(self, a: Vector) -> tuple[Vector, Vector]:
-        """Return minus the gradient in g at a dual vector, and b's move if g stays."""
-        shift = self.inverse @ (a @ self.design)
+    def descent(self, a: Vector, more: Vector | float = 0.0) -> tuple[Vector, Vector]:
+        """Return minus the gradient in g at a dual vector, and b's move if g stays.
+
+        ``more`` is added to minus the gradient in b.
+        """
+        shift = self.inverse @ (a @ self.design + more)
         return self.features.transposed_dot(a) - shift @ self.cross, shift
 
 

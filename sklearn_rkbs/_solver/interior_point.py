@@ -1,9 +1,9 @@
-"""Mehrotra's interior-point method, for a loss with kinks and a sum of absolute values.
+"""Mehrotra's interior-point method, for a box loss and a sum of absolute values.
 
-With g = u - v, this is a linear programme but for the square of the norm. Its dual
-keeps a within the loss's box, and each column's correlation with a within a level. A
-step factors one matrix, with a row for each column of a working set. A smoothed loss
-finds that set, and columns beyond the level join it on the way.
+With g = u - v, this is a quadratic programme. Its dual keeps a within the loss's box,
+and each column's correlation with a within a level. A step factors one matrix, on a
+working set of columns. A smoothed loss finds that set, and columns beyond the level
+join it on the way.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,15 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
-from sklearn_rkbs._linalg.factors import equilibrated_inverse
 from sklearn_rkbs._linalg.intercepts import as_matrix
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._losses import BoxLoss
-from sklearn_rkbs._solver import group_newton
+from sklearn_rkbs._solver import group_newton, normal_equations
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.solution import Iterate
 
-# So few columns make one working set. More than so many are left to the dual steps.
+# So few columns make one working set. A larger factor is left to the dual steps.
 _FEW_COLUMNS, _MOST_COLUMNS = 100, 4000
 # The first set is that of a smoothed loss, after so many steps.
 _SMOOTH_STEPS = 6
@@ -39,9 +38,9 @@ _HEADROOM = 10
 # A guard: the dual steps take over after so many.
 _MOST_STEPS = 100
 _FRACTION_TO_BOUNDARY = 0.995
-# Each so many columns make a factor dear enough for another of at most so many
+# Each so many rows make a factor dear enough for another of at most so many
 # correctors. They aim this much further, at products within this factor of the target.
-_CORRECTED_COLUMNS, _CORRECTORS, _GAIN, _SPREAD = 100, 3, 0.3, 10
+_CORRECTED_ORDER, _CORRECTORS, _GAIN, _SPREAD = 100, 3, 0.3, 10
 
 
 def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iterate]:
@@ -54,7 +53,7 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
         return
     path = _Path(problem, groups.features.select(chosen), price, strength)
     for _ in range(_MOST_STEPS):
-        if len(chosen) > _MOST_COLUMNS or not path.step():
+        if min(len(chosen), groups.features.size) > _MOST_COLUMNS or not path.step():
             return
         if len(chosen) < groups.features.width and path.gap < _TELLING_GAP:
             correlation = problem.space.lift(path.dual_vector())
@@ -79,14 +78,15 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
 
 
 def _first_columns(
-    problem: Problem, start: Iterate, price: float, width: int
+    problem: Problem, start: Iterate, price: float, count: int
 ) -> Indices:
     """Return those that are near the level, at the start or under a smoothed loss."""
-    if width <= _FEW_COLUMNS:
-        return np.arange(width)
+    if count <= _FEW_COLUMNS:
+        return np.arange(count)
     loss = problem.loss.box
     assert loss is not None  # The table of methods sees to that.
-    ridge = problem.scale / loss.weights.sum() / loss.weights
+    width = problem.scale / loss.weights.sum()
+    ridge = width / loss.weights if loss.ridge is None else loss.ridge
     box = loss.targets, loss.weights, loss.lower, loss.upper, loss.epsilon, ridge
     smoothed = replace(problem, loss=BoxLoss(*box))
     points = islice(group_newton.steps(smoothed, start, price), _SMOOTH_STEPS)
@@ -120,19 +120,24 @@ class _Path:
         loss, self.design = problem.loss.box, as_matrix(problem.design)
         assert loss is not None
         self.features, self.price, self.strength = features, price, strength
-        self.loss, self.scale, self.b = loss, problem.scale, problem.first_offsets
-        kinks = [(loss.targets, loss.lower, loss.upper)]
+        self.loss, self.b = loss, problem.first_offsets
+        self.ridge, lower, upper = 0 * loss.weights, loss.lower, loss.upper
+        if loss.ridge is not None:
+            # No row has more loss at the optimum than all have at f = 0.
+            self.ridge, most = loss.ridge, 2 * np.sqrt(problem.scale / loss.ridge)
+            lower, upper = np.maximum(lower, -most), np.minimum(upper, most)
+        kinks = [(loss.targets, lower, upper)]
         if loss.epsilon:
             kinks = [
-                (loss.targets - loss.epsilon, loss.lower, 0 * loss.upper),
-                (loss.targets + loss.epsilon, 0 * loss.lower, loss.upper),
+                (loss.targets - loss.epsilon, lower, 0 * upper),
+                (loss.targets + loss.epsilon, 0 * lower, upper),
             ]
         self.targets, self.lower, upper = map(np.array, zip(*kinks, strict=True))
         width, half = features.width, (upper - self.lower).ravel() / 2
         self.ends = np.cumsum([width, width, len(half)])
         errors = (self.targets - self.design @ self.b).ravel()
         typical = problem.scale / len(half)
-        self.objective = problem.scale
+        self.objective, self.error = problem.scale, float(np.abs(errors).mean())
         self.level = price + (4 * strength * width * typical) ** 0.5
         sizes = np.abs(features.transposed_dot((self.lower + upper).sum(axis=0) / 2))
         self.slack = np.concatenate([*[self.level + sizes] * 2, half, half])
@@ -142,14 +147,14 @@ class _Path:
         self.primal[: 2 * width] *= _HEADROOM
 
     def dual_vector(self) -> Vector:
-        return self._by_row(self.lower.ravel() + self._parts(self.slack)[3])
+        return self._by_kink().sum(axis=0)
 
     def sizes(self) -> Vector:
         """Return |g|, less the entries that are smaller than their slack."""
         (u, v, *_), (above, below, *_) = map(self._parts, (self.primal, self.slack))
         sizes, lengths = np.abs(u - v), self.features.column_lengths()
         # Each against its own scale: the errors that g makes, and the level.
-        effects = sizes * lengths / (self.scale / self.loss.weights.sum())
+        effects = sizes * lengths / self.error
         return sizes * (effects > np.minimum(above, below) / self.level)
 
     @property
@@ -177,7 +182,8 @@ class _Path:
         left = self._products(affine, affine.lengths).mean()
         target = left**3 / products.mean() ** 2
         move = direction(wanted := target - products - affine.primal * affine.slack)
-        for _ in range(min(self.features.width // _CORRECTED_COLUMNS, _CORRECTORS)):
+        order = min(self.features.size, self.features.width)
+        for _ in range(min(order // _CORRECTED_ORDER, _CORRECTORS)):
             if move.lengths.min() > 1 - _GAIN / 3:
                 break
             # Aim further, and pull in the products that would stray from the target.
@@ -210,18 +216,20 @@ class _Path:
     def _newton(self, z: Vector) -> Callable[[Vector], _Move]:
         """Return the map from the wanted changes of the products to a move."""
         features, design, a = self.features, self.design, self.dual_vector()
+        kinks = len(self.targets)
         u, v, above, below = self._parts(self.primal)
         slack = self._parts(self.slack)
         up, down, over, under = self._parts(self.primal / self.slack)
-        rates, curvature = up + down, 1 / (over + under)
-        total, tilt = self._by_row(curvature), (up - down) / rates
-        model = group_newton.LossModel(features, design, total)
-        model.hessian.flat[:: len(u) + 1] += 1 / rates
-        solve = equilibrated_inverse(model.hessian, 0.0)
-        by_level = solve(tilt)
+        rates, curvature = up + down, 1 / (over + under + np.tile(self.ridge, kinks))
+        solve = normal_equations.factor(
+            features, design, self._by_row(curvature), rates
+        )
+        tilt, imbalance = (up - down) / rates, a @ design
+        by_level = solve(0 * a, tilt, 0 * imbalance)
         correlation = features.transposed_dot(a)
         # What is left of the equations that hold along the whole path.
-        errors = (self.targets - z).ravel() - above + below
+        errors = (self.targets - z - self.ridge * self._by_kink()).ravel()
+        errors += below - above
         high = self.level - correlation - slack[0]
         low = self.level + correlation - slack[1]
         unpaid = self.price + 2 * self.strength * (u + v).sum() - self.level
@@ -230,17 +238,16 @@ class _Path:
             du, dv, d_above, d_below = self._parts(wanted / self.slack)
             du, dv = du - up * high, dv - down * low
             da = curvature * (errors - d_above + d_below)
-            pull, shift = model.descent(a + self._by_row(da))
-            dg = solve(pull - correlation + (du - dv) / rates)
-            growth = (du + dv + tilt * (dg - du + dv)).sum()
-            fall = (4 * up * down / rates).sum() + tilt @ by_level
+            fixed = solve(self._by_row(da), (du - dv) / rates, imbalance)
+            growth = (du + dv + tilt * (fixed[0] - du + dv)).sum()
+            fall = (4 * up * down / rates).sum() + tilt @ by_level[0]
             level = (unpaid + 2 * self.strength * growth) / (
                 1 + 2 * self.strength * fall
             )
-            dg -= level * by_level
-            db = shift - model.coupling @ dg
-            change = features.dot(dg) + design @ db
-            da -= curvature * np.tile(change, len(self.targets))
+            dg, db, change = (
+                x - level * y for x, y in zip(fixed, by_level, strict=True)
+            )
+            da -= curvature * np.tile(change, kinks)
             moved = (dg - du + dv) / rates + tilt * level
             slacks = np.concatenate(
                 [high + level - moved, low + level + moved, -da, da]
@@ -252,6 +259,9 @@ class _Path:
             return _Move(primal, slacks, db, level, 1 / np.maximum(-worst, 1))
 
         return direction
+
+    def _by_kink(self) -> Vector:
+        return self.lower + self._parts(self.slack)[3].reshape(self.lower.shape)
 
     def _parts(self, values: Vector) -> list[Vector]:
         u, v, above = self.ends

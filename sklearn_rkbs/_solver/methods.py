@@ -18,8 +18,9 @@ Method             Serves                        Because
 ``group_newton``   p = 1 on explicit features,   Few features are in use, so a step
                    with a smooth loss            needs one pass over the others. It
                                                  also takes phi(t) = t as it is.
-``interior_point`` p = 1 on raw inputs, with     It is all but a linear programme. It
-                   a loss that has kinks         too takes phi(t) = t as it is.
+``interior_point`` p = 1 on raw inputs, with     Neither kinks nor more columns than
+                   a box loss                    rows add to its steps. It too takes
+                                                 phi(t) = t as it is.
 ``kernel_rows``    A box loss and one Gaussian   Few steps are needed, and in one
                    band, on some thousand rows   compiled loop they cost the least.
 ``dual``           Every problem                 The dual is convex, and its quadratic
@@ -99,14 +100,19 @@ def share_products(problems: list[Problem], chosen: bool) -> bool:
     return ridge and many and size > (WHOLE_ROWS if chosen else DIRECT_ROWS)
 
 
+def suits_interior_point(problem: Problem) -> bool:
+    """Tell whether a problem at p = 1 is a quadratic programme."""
+    return problem.loss.box is not None and problem.space.lengths is not None
+
+
 def for_steps(problem: Problem, start: Element) -> list[Method]:
     """Return the methods to take steps with, in turn."""
     loss = problem.loss
     if start.has_groups and loss.diagonal and not is_separable(problem.design):
-        if loss.smooth:
-            return [Method.GROUP_NEWTON, Method.DUAL]
-        if loss.box and problem.space.lengths is not None:
-            return [Method.INTERIOR_POINT, Method.DUAL]
+        primal = [Method.GROUP_NEWTON] * loss.smooth
+        primal += [Method.INTERIOR_POINT] * suits_interior_point(problem)
+        if primal:
+            return [*primal, Method.DUAL]
     rows = problem.space.gaussian_rows if loss.has_bounds else None
     fits = (
         rows is not None

@@ -169,8 +169,8 @@ class _Search:
         start = start if start is not None and start.norm > 0 else None
         if start:
             self._resume(start)
-        if self._descends:
-            self._descend(start or self.zero)
+        for method in self._descents:
+            self._descend(method, start or self.zero)
         norm, idle, failures = self._raise_bound(), 0, 0
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
@@ -206,17 +206,14 @@ class _Search:
         return Solution(*certificate, best, tuple(self.used), None, duals, self.reach)
 
     @property
-    def _descends(self) -> bool:
-        """Whether primal steps can go straight for the minimiser, with no search."""
-        return self.regularizer.linear and self._first_method in dual.PRIMAL_STEPS
+    def _descents(self) -> list[Method]:
+        """The methods that can go straight for the minimiser, with no search."""
+        steps = methods.for_steps(self.problem, self.zero.element)
+        return [m for m in steps if self.regularizer.linear and m in dual.PRIMAL_STEPS]
 
-    @property
-    def _first_method(self) -> Method:
-        return methods.for_steps(self.problem, self.zero.element)[0]
-
-    def _descend(self, start: Iterate) -> None:
+    def _descend(self, method: Method, start: Iterate) -> None:
         self._raise_bound()
-        method, last = self._first_method, None
+        last = None
         points = dual.PRIMAL_STEPS[method](self.problem, start, self.alpha)
         while self.gap > self._allowed and self._steps_left and not self.stopped:
             if (point := next(points, None)) is None or not point.norm > 0:
@@ -239,7 +236,7 @@ class _Search:
             self._add_line(proof)
             self._offer(start, start.norm)
             self._raise_bound()
-        if self.gap > self._allowed and not self._descends:
+        if self.gap > self._allowed and not self._descents:
             self._visit(start.strength, replace(start, proof=None), roughly=False)
 
     def _proof(self, norm: float) -> Vector | None:

@@ -13,6 +13,7 @@ from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs._linalg import rows
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import dual, group_newton, interior_point
+from sklearn_rkbs._solver.methods import Method
 from sklearn_rkbs.measures import Nodes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy")
@@ -116,3 +117,45 @@ def test_interior_points_match_cvxpy(loss, columns, regularizer, monkeypatch):
     model = make_estimator(loss, 3, tol=1e-7, **settings).fit(X, y, s)
     assert model.objective_ == pytest.approx(least, rel=1e-6)
     assert np.ravel(model.coef_)[-1] == 0
+
+
+@pytest.mark.parametrize("regularizer", ["squared", "linear"])
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("columns", [4, 300])
+@pytest.mark.parametrize("loss", ["squared_error", "huber", "squared_hinge"])
+def test_interior_points_take_over_smooth_losses(
+    loss, columns, storage, regularizer, monkeypatch
+):
+    X, y, s = make_data(loss, n=40)
+    X = np.c_[X, np.random.default_rng(0).normal(size=(40, columns))]
+    settings = {"kernel": "linear", "p": 1, "regularizer": regularizer}
+    least = least_objective(X, y, s, loss=loss, alpha=0.05, **settings)
+    monkeypatch.setattr(dual, "_step", None)
+    monkeypatch.setitem(dual.PRIMAL_STEPS, Method.GROUP_NEWTON, lambda *_: iter(()))
+    model = make_estimator(loss, 0.05, tol=1e-6, **settings).fit(storage(X), y, s)
+    assert model.objective_ == pytest.approx(least, rel=2e-6)
+    assert (model.coef_ != 0).sum() < len(y)
+
+
+@pytest.mark.usefixtures("primal_only")
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("regularizer", ["squared", "linear"])
+def test_few_steps_on_correlated_columns_that_outnumber_the_rows(
+    loss, regularizer, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 900)) + 0.5 * rng.normal(size=(150, 1))
+    y = X[:, :30] @ rng.normal(size=30) > rng.normal(size=150)
+    monkeypatch.setattr(interior_point, "_MOST_STEPS", 35)
+    model = BanachSVC(0.01, kernel="linear", p=1, loss=loss, regularizer=regularizer)
+    assert model.fit(X, y).n_iter_ <= 12
+    assert model.dual_gap_ <= 1e-4 * model.objective_
+
+
+def test_a_column_that_is_constant_where_the_loss_has_curvature():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=20), np.where(np.arange(20) < 12, 0.1, 1.0)]
+    curvature = np.where(np.arange(20) < 12, rng.uniform(size=20), 0)
+    model = group_newton.LossModel(RowMatrix(X, 2), np.ones((20, 1)), curvature)
+    variance = np.cov(X[:, 0], aweights=curvature, bias=True)
+    assert_allclose(model.hessian, [[variance * curvature.sum(), 0], [0, 0]], atol=0)
