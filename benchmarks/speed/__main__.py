@@ -17,6 +17,7 @@ SECTIONS = {
         kernel_machines.support_vector_machines,
         kernel_machines.set_aside,
         kernel_machines.many_classes,
+        kernel_machines.many_inputs,
         kernel_machines.kernel_ridge,
         kernel_machines.nodes_on_many_rows,
         linear.text,

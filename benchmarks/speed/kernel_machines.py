@@ -9,7 +9,9 @@ from itertools import product
 
 import numpy as np
 from sklearn import svm
+from sklearn.datasets import make_classification
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.preprocessing import scale
 
 from benchmarks import tables
 from benchmarks.speed.timing import Comparison, standardised, timed
@@ -61,6 +63,28 @@ def many_classes():
         machines(name, 1)[0].fit(X[:1000], y[:1000])
         for C in (1, 30):
             times = [timed(partial(m.fit, X, y))[0] for m in machines(name, C)]
+            comparison.add(f"{name} {X.shape} C={C}", *times)
+    comparison.close()
+
+
+def many_inputs():
+    comparison = Comparison("SVC fit, hundreds of columns")
+    X, y = standardised("optdigits", 4000)
+    digits = scale(np.maximum(X @ np.random.default_rng(0).normal(size=(64, 500)), 0))
+    for name, X, labels in [
+        ("splice", *standardised("splice")),
+        ("random features of optdigits", digits, y),
+        ("the same, two classes", digits, y < 5),
+        ("the same, one digit against the rest", digits, y == 0),
+        (
+            "simulated",
+            *make_classification(4000, 300, n_informative=30, random_state=0),
+        ),
+    ]:
+        BanachSVC(C=1, kernel="rbf").fit(X, labels)
+        for C in (1, 30):
+            models = machines("splice", C)
+            times = [timed(partial(m.fit, X, labels))[0] for m in models]
             comparison.add(f"{name} {X.shape} C={C}", *times)
     comparison.close()
 

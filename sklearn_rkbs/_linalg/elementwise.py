@@ -35,11 +35,13 @@ _NEAR_ZERO = 1e-30
 _SERIES_BELOW = 0.1
 
 
-def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
+def squared_distances(
+    A: Array, B: Array, exact: bool = False, lengths: Array = None
+) -> Array:
     """Return the squared Euclidean distances between the rows of A and of B.
 
     The fast form loses the digits of a distance near 0, which a square root would
-    expose: ask for ``exact`` before taking one.
+    expose: ask for ``exact`` before taking one. ``lengths`` are B's squared ones.
     """
     if sparse.issparse(A):
         total = dense(A @ B.T) * -2
@@ -49,10 +51,17 @@ def squared_distances(A: Array, B: Array, exact: bool = False) -> Array:
     if exact or (on_host(A) and (A.shape[1] <= _LOOP_COLUMNS or len(A) <= FEW_ROWS)):
         return _summed_differences(A, B, squared=True)
     xp = namespace(A)
-    a, b = xp.vecdot(A, A)[:, None], xp.vecdot(B, B)[:, None]
+    a = xp.vecdot(A, A)[:, None]
+    b = (xp.vecdot(B, B) if lengths is None else lengths)[:, None]
     # A far row is far from every near one, so only two far rows can cancel.
     if may_hold(a > _FAR) and may_hold(b > _FAR):
         return _summed_differences(A, B, squared=True)
+    if on_host(A) and A.shape[1] > min(len(A), len(B)) / 2:
+        # Passes over the result cost less than the copies below.
+        total = (-2 * A) @ B.T if len(A) < len(B) else A @ (-2 * B).T
+        total += a
+        total += b.T
+        return total
     left = xp.concat([-2 * A, a, xp.ones_like(a)], axis=1)
     return matmul(left, xp.concat([B, xp.ones_like(b), b], axis=1).T)
 

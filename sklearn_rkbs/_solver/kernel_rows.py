@@ -3,6 +3,9 @@
 It is libsvm's method in one compiled loop. Each kernel row is computed in float64, and
 mostly once, so the certificate needs no further pass. A step sweeps all rows, so a
 problem that takes many steps for each row is left to ``working_sets``.
+
+On many inputs, rows are cheap only in batches, as matrix products. The loop then moves
+the entries whose rows it has, and the worst of the others make the next batch.
 """
 
 from collections.abc import Callable
@@ -10,16 +13,25 @@ from collections.abc import Callable
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Vector
+from sklearn_rkbs._backend.threads import for_blocks, spans
+from sklearn_rkbs._linalg.elementwise import decay, squared_distances, squared_lengths
+from sklearn_rkbs._solver.methods import MANY_INPUTS
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import KernelRows, directional_slopes, room_for, smo
 from sklearn_rkbs._solver.solution import Iterate
+from sklearn_rkbs._solver.working_sets import worst_violators
 
 # The rows that are kept have this many entries, 16 MiB: they stay in the last cache.
 _KEPT_ENTRIES = 2**21
 # The first run cuts the violation to this share, and the others by at least that one.
 _FIRST_REDUCTION, _LEAST_REDUCTION = 3e-3, 0.5
-# It may take so many steps, and sweep so many entries for each row of the support.
-_FREE_STEPS, _ENTRIES_A_ROW = 1000, 10_000
+# It may take so many steps, and sweep so many entries for each row of the support. If
+# that is more, it may take a step for each so many inputs of such a row.
+_FREE_STEPS, _ENTRIES_A_ROW, _INPUTS_A_STEP = 1000, 10_000, 12
+# A batch has so many rows, or this share of those before it. Threads share its columns.
+_LEAST_BATCH, _BATCH_SHARE, _BATCH_COLUMNS = 32, 0.25, 1000
+# While batches are full, the next will undo any run that went further than this.
+_BATCH_REDUCTION = 0.1
 
 
 def descend(
@@ -29,16 +41,25 @@ def descend(
     loss, points, factor = problem.loss.box, problem.space.gaussian_rows, start.factor
     assert loss is not None  # The table of methods sees to these.
     assert points is not None
-    size, paired = len(points), problem.has_plain_intercept
-    rows = KernelRows.of(points, min(size, _KEPT_ENTRIES // size))
-    kept = room_for(len(rows.owners), size, points.dtype)
+    (size, inputs), paired = points.shape, problem.has_plain_intercept
+    batches = _Batches(points) if inputs > MANY_INPUTS else None
+    room = min(size, _KEPT_ENTRIES // size)
+    rows = batches.rows if batches else KernelRows.of(points, room)
+    kept = batches.kept if batches else room_for(room, size, points.dtype)
     a, values = start.a.copy(), factor * start.element.values
     ridge = np.zeros(size) if loss.ridge is None else loss.ridge
     box, reduction = (loss.lower, loss.upper, float(loss.epsilon)), _FIRST_REDUCTION
-    taken, most, slopes = 0, _budget(a), values - loss.targets + ridge * a
+    taken, most, slopes = 0, _budget(a, inputs), values - loss.targets + ridge * a
     while True:
+        bounds = box
+        if batches:
+            rising, falling, level, _ = directional_slopes(slopes, a, *box)
+            if batches.add(level * paired - rising, falling - level * paired):
+                reduction = _BATCH_REDUCTION
+            held = rows.places >= 0
+            bounds = np.where(held, box[0], a), np.where(held, box[1], a), box[2]
         steps, moves = smo(
-            kept, factor, ridge, slopes, a, *box, paired, reduction, most, rows
+            kept, factor, ridge, slopes, a, *bounds, paired, reduction, most, rows
         )
         taken, values = taken + steps, values + moves
         slopes = values - loss.targets + ridge * a
@@ -46,12 +67,43 @@ def descend(
         fit, conjugate = float(a @ values), loss.conjugate(a)
         gap = loss.value(values + offsets.sum()) + conjugate + fit
         goal = allowed(max(-conjugate - fit / 2, 0.0))
-        if gap <= goal or not steps or (most := _budget(a) - taken) <= 0:
+        if gap <= goal or not steps or (most := _budget(a, inputs) - taken) <= 0:
             break
         reduction = min(_LEAST_REDUCTION * goal / gap, _LEAST_REDUCTION)
+        if batches:
+            reduction = max(reduction, _BATCH_REDUCTION**2)
     lifted = values[None] / factor
     return Iterate(a, lifted, problem.space.element(a, lifted), offsets, start.strength)
 
 
-def _budget(a: Vector) -> int:
-    return _FREE_STEPS + _ENTRIES_A_ROW * int(np.count_nonzero(a)) // len(a)
+def _budget(a: Vector, inputs: int) -> int:
+    each = max(_ENTRIES_A_ROW / len(a), inputs / _INPUTS_A_STEP)
+    return _FREE_STEPS + int(each * np.count_nonzero(a))
+
+
+class _Batches:
+    """Kernel rows that are computed many at a time, and all kept."""
+
+    def __init__(self, points: Vector) -> None:
+        self.points, self.lengths, self.count = points, squared_lengths(points), 0
+        self.rows = KernelRows.given(points)
+        self.kept = room_for(len(points), len(points), points.dtype)
+        self.kept[0] = 0  # The sweeps start from this row, whatever it is.
+
+    def add(self, up: Vector, down: Vector) -> bool:
+        """Add the rows of the worst violators, and tell if there were enough."""
+        wanted = int(max(_LEAST_BATCH, _BATCH_SHARE * self.count)) // 2
+        missing, size = self.rows.places < 0, len(self.points)
+        up, down = (np.where(missing & (v > 0), v, -np.inf) for v in (up, down))
+        new = worst_violators(up, down, wanted)
+        first, self.count = self.count, self.count + len(new)
+        self.rows.places[new] = np.arange(first, self.count)
+        left, out = self.points[new], self.kept[first : self.count]
+        out[:, size:] = 0
+
+        def fill(span: slice) -> None:
+            right, lengths = self.points[span], self.lengths[span]
+            out[:, span] = decay(squared_distances(left, right, lengths=lengths))
+
+        for_blocks(fill, spans(size * bool(len(new)), _BATCH_COLUMNS))
+        return len(new) >= wanted

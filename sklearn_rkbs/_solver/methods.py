@@ -53,6 +53,10 @@ from sklearn_rkbs.regularizers import Regularizer
 WHOLE_ROWS = 512
 # With more rows or more entries, sweeps leave the cache, and blocks on threads win.
 _SWEPT_ROWS, _SWEPT_ENTRIES = 3200, 2**17
+#: With more inputs, kernel rows are computed in batches.
+MANY_INPUTS = 96
+# Those are all kept, which takes up to 275 MiB.
+_BATCHED_ROWS = 6000
 # A product with a matrix of values takes about as long as so many with a vector.
 _MANY_TARGETS = 5
 # With more rows, LAPACK's factor and its reuse make up for Python.
@@ -114,14 +118,16 @@ def for_steps(problem: Problem, start: Element) -> list[Method]:
         if primal:
             return [*primal, Method.DUAL]
     rows = problem.space.gaussian_rows if loss.has_bounds else None
-    fits = (
-        rows is not None
-        and len(rows) <= _SWEPT_ROWS
-        and 0 < rows.size <= _SWEPT_ENTRIES
-    )
-    if fits and (problem.has_plain_intercept or not problem.design.size):
+    plain = problem.has_plain_intercept or not problem.design.size
+    if rows is not None and plain and _suits_sweeps(*rows.shape):
         return [Method.KERNEL_ROWS, Method.DUAL]
     return [Method.DUAL]
+
+
+def _suits_sweeps(rows: int, inputs: int) -> bool:
+    if inputs > MANY_INPUTS:
+        return rows <= _BATCHED_ROWS
+    return rows <= _SWEPT_ROWS and 0 < rows * inputs <= _SWEPT_ENTRIES
 
 
 def for_subproblem(problem: Problem, gram: Gram, stiff: bool) -> Method:

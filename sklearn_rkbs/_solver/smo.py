@@ -55,6 +55,11 @@ class KernelRows(NamedTuple):
         unset = np.full(len(points), -1), np.full(room, -1), np.full(1, -1)
         return cls(points := plain(points), _tiles(points), *unset)
 
+    @classmethod
+    def given(cls, points: Vector) -> KernelRows:
+        """Return rows that the caller places. It must hold the other entries still."""
+        return cls.of(points[:0], 0)._replace(places=np.full(len(points), -1))
+
 
 @compiled
 def _tiles(points: Vector) -> Vector:
@@ -80,6 +85,8 @@ def _new_row(H: Array, i: int, rows: Any, other: int, slopes: Vector) -> int:
     """Compute a row of H in the place of one that is at a bound. Return that place."""
     if rows is None:
         return i
+    if not rows.tiles.size:  # This entry cannot move, so any row will do.
+        return 0
     place = rows.last[0]
     for tried in range(2 * len(H)):
         place = (place + 1) % len(H)

@@ -118,12 +118,15 @@ def _select(
     closeness = np.maximum(up[previous], down[previous])
     fresh = max(_FRESH_SHARE * (size - np.count_nonzero(closeness >= 0)), turnover)
     kept = previous[np.argsort(-closeness)[: size - int(fresh)]]
-    count = (size - len(kept)) // 2
-    chosen = [kept]
-    for violations in (up, down):
-        violations[np.concatenate(chosen)] = -np.inf
-        chosen.insert(0, _largest(violations, count))
-    return np.concatenate(chosen)
+    up[kept] = down[kept] = -np.inf
+    return np.append(worst_violators(up, down, (size - len(kept)) // 2), kept)
+
+
+def worst_violators(up: Vector, down: Vector, count: int) -> Indices:
+    """Return so many rows for each direction, of those above minus infinity."""
+    rising = _largest(up, count)
+    down[rising] = -np.inf
+    return np.append(_largest(down, count), rising)
 
 
 def _largest(values: Vector, count: int) -> Indices:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from reference import make_data, make_estimator
+from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 from sklearn_rkbs._solver import dual, kernel_rows
@@ -33,7 +34,28 @@ def test_rows_on_demand_give_the_optimum(loss, fit_intercept, kept_rows, monkeyp
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_dual_steps_go_on_from_where_it_stops(loss, monkeypatch):
-    monkeypatch.setattr(kernel_rows, "_budget", lambda a: 20)
+    monkeypatch.setattr(kernel_rows, "_budget", lambda *_: 20)
     model, peer = objectives(loss, True, monkeypatch, alone=False)
     assert np.min(model.n_iter_) > 1
     assert model.objective_ == pytest.approx(peer.objective_, rel=1e-9)
+
+
+@pytest.mark.parametrize("warm", [False, True])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_rows_in_batches_give_the_optimum(loss, fit_intercept, warm, monkeypatch):
+    X, y, s = make_data(loss, n=300)
+    rng = np.random.default_rng(0)
+    X = np.tanh(X @ rng.normal(size=(X.shape[1], 130))) + rng.normal(size=(300, 130))
+    X[:2] += 1e4  # A matrix product would lose the distance between these.
+    settings = {"fit_intercept": fit_intercept, "tol": 1e-9}
+    peer = make_estimator(loss, 0.3, kernel="precomputed", **settings)
+    peer.fit(np.exp(-cdist(X, X, "sqeuclidean") / 200), y, s)
+    monkeypatch.setattr(dual, "_dual_steps", None)
+    monkeypatch.setattr(kernel_rows, "_BATCH_COLUMNS", 110)
+    monkeypatch.setattr(kernel_rows, "_FREE_STEPS", 10**5)
+    model = make_estimator(loss, 0.3, kernel="rbf", gamma=1 / 200, **settings)
+    if warm:
+        model.set_params(warm_start=True).fit(X[:250], y[:250], s[:250])
+    assert model.fit(X, y, s).objective_ == pytest.approx(peer.objective_, rel=1e-8)
+    assert model.norm_ == pytest.approx(peer.norm_, rel=1e-4)
