@@ -29,7 +29,7 @@ from sklearn_rkbs.measures.discrete import Nodes
 
 # Pairs of classes of these sizes gain less from threads within, and are large enough to
 # free the GIL. It takes some of them to pay for threads, which take a few at a time.
-_THREADED_ROWS, _THREADED_TASKS, _BATCH = (600, 6000), 10, 3
+_THREADED_ROWS, _THREADED_TASKS, _BATCH = (400, 6000), 10, 3
 # A solve that only shows where the mass lies may be this rough.
 _ROUGH_TOL = 1e-3
 
