@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
+from sklearn_rkbs._backend.streams import map_rows
+from sklearn_rkbs._backend.threads import block_entries
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.automatic.measure import Learned
 from sklearn_rkbs._fit.rows import TrainingRows
@@ -105,10 +107,14 @@ def _keys(rows: TrainingRows) -> Vector | None:
 
 
 def _hashes(X: Array) -> Vector:
-    entries = X.data if sparse.issparse(X) else X
-    bits = entries.astype(np.float64, copy=False).view(np.uint64)
-    mixed = bits >> 32  # Round numbers differ only in their high bits.
-    mixed ^= bits
     factors = np.arange(1, 2 * X.shape[1], 2, dtype=np.uint64) * _MIXER
     factors ^= factors >> 32 << 1
-    return (with_entries(X, mixed) if sparse.issparse(X) else mixed) @ factors
+    if sparse.issparse(X):
+        return with_entries(X, _mixed(X.data)) @ factors
+    step = block_entries(X) // X.shape[1]
+    return map_rows(X, lambda rows: _mixed(rows) @ factors, step)
+
+
+def _mixed(entries: Vector) -> Vector:
+    bits = entries.astype(np.float64, copy=False).view(np.uint64)
+    return bits ^ (bits >> 32)  # Round numbers differ only in their high bits.

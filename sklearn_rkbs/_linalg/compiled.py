@@ -166,6 +166,14 @@ def _add_multiple(total: Array, weight: float, values: Array) -> None:
 
 
 @compiled
+def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+    """Write some rows and columns. Their numbers are not checked."""
+    for i, row in enumerate(rows):
+        for j, column in enumerate(columns):
+            out[i, j] = matrix[row, column]
+
+
+@compiled
 def mirror(upper: Array) -> None:
     """Copy the upper triangle to the lower, by bands of rows that stay in cache."""
     for start in range(0, len(upper), 8):

@@ -7,9 +7,11 @@ traced graph gets few rows at a time, and takes all inputs at once, to stay smal
 import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import additive_chi2_kernel, manhattan_distances
+from sklearn.utils.extmath import safe_sparse_dot
 
 from sklearn_rkbs._backend.arrays import (
     Array,
+    Indices,
     Vector,
     dense,
     is_traced,
@@ -18,6 +20,7 @@ from sklearn_rkbs._backend.arrays import (
     may_hold,
     namespace,
     on_host,
+    take,
     to_host,
 )
 from sklearn_rkbs._linalg import compiled, tiles
@@ -35,6 +38,23 @@ _NEAR_ZERO = 1e-30
 _SERIES_BELOW = 0.1
 
 
+def inner_products(A: Array, B: Array) -> Array:
+    """Return ``A @ B.T`` as a new, dense matrix. With B as A, BLAS needs only half."""
+    if sparse.issparse(A):
+        return safe_sparse_dot(A, B.T, dense_output=True)
+    return A @ B.T
+
+
+def submatrix(matrix: Array, rows: Indices | None, columns: Indices | None) -> Array:
+    """Return some rows and columns, None for all, with no copy of the whole rows."""
+    if rows is None or columns is None or not isinstance(matrix, np.ndarray):
+        return take(take(matrix, rows), columns, axis=1)
+    out = np.empty((len(rows), len(columns)), matrix.dtype)
+    numbers = [np.arange(size, dtype=np.uintp) for size in matrix.shape]
+    compiled.gather(matrix, numbers[0][rows], numbers[1][columns], out)
+    return out
+
+
 def squared_distances(
     A: Array, B: Array, exact: bool = False, lengths: Array = None
 ) -> Array:
@@ -44,10 +64,8 @@ def squared_distances(
     expose: ask for ``exact`` before taking one. ``lengths`` are B's squared ones.
     """
     if sparse.issparse(A):
-        total = dense(A @ B.T) * -2
-        total += (A * A).sum(axis=1)[:, None]
-        total += (B * B).sum(axis=1)
-        return np.maximum(total, 0, order="C")
+        total = _from_lengths(A, B, squared_lengths(A)[:, None], squared_lengths(B))
+        return np.maximum(total, 0, out=total)
     if exact or (on_host(A) and (A.shape[1] <= _LOOP_COLUMNS or len(A) <= FEW_ROWS)):
         return _summed_differences(A, B, squared=True)
     xp = namespace(A)
@@ -57,13 +75,17 @@ def squared_distances(
     if may_hold(a > _FAR) and may_hold(b > _FAR):
         return _summed_differences(A, B, squared=True)
     if on_host(A) and A.shape[1] > min(len(A), len(B)) / 2:
-        # Passes over the result cost less than the copies below.
-        total = (-2 * A) @ B.T if len(A) < len(B) else A @ (-2 * B).T
-        total += a
-        total += b.T
-        return total
+        return _from_lengths(A, B, a, b.T)  # Its passes cost less than these copies.
     left = xp.concat([-2 * A, a, xp.ones_like(a)], axis=1)
     return matmul(left, xp.concat([B, xp.ones_like(b), b], axis=1).T)
+
+
+def _from_lengths(A: Array, B: Array, left: Vector, right: Vector) -> Vector:
+    total = inner_products(A, B)
+    total *= -2
+    total += left
+    total += right
+    return total
 
 
 def city_block_distances(A: Array, B: Array) -> Array:

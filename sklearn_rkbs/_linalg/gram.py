@@ -13,7 +13,6 @@ from sklearn_rkbs._backend.arrays import (
     Array,
     Indices,
     Vector,
-    dense,
     is_single,
     like,
     on_host,
@@ -22,7 +21,7 @@ from sklearn_rkbs._backend.arrays import (
     with_precision,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
-from sklearn_rkbs._linalg.elementwise import squared_lengths
+from sklearn_rkbs._linalg.elementwise import inner_products, squared_lengths, submatrix
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
 from sklearn_rkbs._linalg.lapack import multiply_by_transposed
@@ -219,7 +218,7 @@ class DenseGram(BlockGram):
         return self if rows is None else DenseGram(self.block(rows, rows))
 
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
-        return take(take(self.matrix, rows), columns, axis=1)
+        return submatrix(self.matrix, rows, columns)
 
 
 @dataclass
@@ -340,7 +339,7 @@ class DiagonalMetric:
 
     def products(self, left: Array, right: Array) -> Array:
         """As ``Metric.products``."""
-        return dense(self.root(left) @ self.root(right).T)
+        return inner_products(self.root(left), self.root(right))
 
 
 @dataclass

@@ -20,6 +20,7 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
     with_precision,
 )
+from sklearn_rkbs._linalg.elementwise import inner_products
 from sklearn_rkbs._linalg.factors import lower_factor
 from sklearn_rkbs._linalg.fused import Fused, Profile
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, FeatureGram, Gram
@@ -366,7 +367,7 @@ class _GroupMetric:
             return left @ self.root_transposed(self.root(right)).T
         A = self._scale(left)
         B = A if right is left else self._scale(right)
-        matrix = dense(A @ B.T)
+        matrix = inner_products(A, B)
         if self.shrink:
             axis = like(self.axis, A)
             matrix -= (A @ axis)[:, None] * (

@@ -22,6 +22,8 @@ from sklearn_rkbs._solver.problem import PROGRESS, ROUNDING, State, Subproblem
 _MOST_STEPS = 300
 # So many full steps in a row without progress show that rounding is in the way.
 _PATIENCE = 12
+# One short step in so many has its gap checked.
+_CHECKED_STEPS = 5
 # Linear systems are solved to the first. If that points uphill, down to the second.
 _RTOL, _EXACT_RTOL = 1e-4, 1e-10
 # Far from the optimum, a loss that is not quadratic makes more digits than these vain.
@@ -268,11 +270,13 @@ def descend(sub: Subproblem, state: State) -> State:
         state, length = smoothed.step(state, rtol if loss.smooth else _RTOL)
         if not np.isfinite(state.values).all():
             break
-        candidate = within_domain(sub, state)
-        gap, goal = sub.progress(candidate)
-        idle = 0 if gap < PROGRESS * best_gap else idle + (length >= 1)
-        if gap < best_gap:
-            best, best_gap = candidate, gap
+        # With kinks a gap costs as much as a step, and a short step seldom closes it.
+        if loss.smooth or length >= 1 or not step % _CHECKED_STEPS:
+            candidate = within_domain(sub, state)
+            gap, goal = sub.progress(candidate)
+            idle = 0 if gap < PROGRESS * best_gap else idle + (length >= 1)
+            if gap < best_gap:
+                best, best_gap = candidate, gap
         if loss.smooth:
             continue
         if step == 0 and length < 0.1 and width < wide:

@@ -21,7 +21,6 @@ from sklearn_rkbs._backend.arrays import (
     like,
     matmul,
     namespace,
-    take,
     to_host,
 )
 from sklearn_rkbs._backend.threads import OneAtATime
@@ -29,9 +28,11 @@ from sklearn_rkbs._linalg.elementwise import (
     chi_squared_distances,
     city_block_distances,
     decay,
+    inner_products,
     sinc_derivative,
     sinc_products,
     squared_distances,
+    submatrix,
 )
 from sklearn_rkbs._linalg.fused import Differentiated, Fused, Profile
 from sklearn_rkbs.measures._kernel import (
@@ -237,7 +238,8 @@ class Polynomial(Kernel):
         return self.coef0 >= 0 and self.degree == int(self.degree)
 
     def block(self, A: Array, B: Array) -> Array:
-        base = dense((A * self.gamma) @ B.T)
+        base = inner_products(A, B)
+        base *= self.gamma
         base += self.coef0
         if self.degree != int(self.degree) or self.degree == 0:
             return base**self.degree
@@ -272,7 +274,7 @@ class Cosine(Kernel):
     tolerates_single = False  # Its rows are not scaled, so their squares may overflow.
 
     def block(self, A: Array, B: Array) -> Array:
-        return dense(A @ B.T) / _lengths(A)[:, None] / _lengths(B)
+        return inner_products(A, B) / _lengths(A)[:, None] / _lengths(B)
 
     def gradient(self, A: Array, B: Array, weights: Vector) -> Vector:
         A, sizes = dense(A), _lengths(A)[:, None, None]
@@ -323,7 +325,7 @@ class Precomputed(Kernel):
 
     def block(self, A: Array, B: Array) -> Array:
         rows, columns = (to_host(Z)[:, 0].astype(np.intp) for Z in (A, B))
-        block = dense(take(take(self.matrix, rows), columns, axis=1))
+        block = dense(submatrix(self.matrix, rows, columns))
         return namespace(A).astype(block, A.dtype, copy=False)
 
 
