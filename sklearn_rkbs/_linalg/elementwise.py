@@ -151,6 +151,11 @@ def squared_lengths(A: Array) -> Vector:
     return to_host(namespace(A).vecdot(A, A))
 
 
+def diagonal_of(matrix: Array, offset: int = 0) -> Vector:
+    """Return a diagonal of a dense matrix, on the host."""
+    return to_host(namespace(matrix).linalg.diagonal(matrix, offset=offset))
+
+
 def column_lengths(parts: Vector) -> Vector:
     """Return the length of each column of a matrix with one row or two."""
     return np.abs(parts[0]) if len(parts) == 1 else np.hypot(*parts)

@@ -17,6 +17,7 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.threads import one_blas_thread, spans
 from sklearn_rkbs._linalg import lapack
 from sklearn_rkbs._linalg.compiled import clear_lower
+from sklearn_rkbs._linalg.elementwise import diagonal_of
 
 # A device inverts diagonal blocks of this size, and multiplies by the rest.
 _DEVICE_PANEL = 1024
@@ -89,8 +90,7 @@ def equilibrated_inverse(matrix: Array, ridge: float) -> Callable[[Vector], Vect
 
     On a unit diagonal, the ridge that rounding asks for is in proportion to each row.
     """
-    diagonal = to_host(namespace(matrix).linalg.diagonal(matrix))
-    scales = 1 / np.sqrt(np.abs(diagonal) + ridge)
+    scales = 1 / np.sqrt(np.abs(diagonal_of(matrix)) + ridge)
     scaled = matrix * like(scales, matrix)
     scaled *= like(scales[:, None], matrix)
     factor = Cholesky(scaled, ridge * scales**2)

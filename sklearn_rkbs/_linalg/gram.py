@@ -21,7 +21,12 @@ from sklearn_rkbs._backend.arrays import (
     with_precision,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
-from sklearn_rkbs._linalg.elementwise import inner_products, squared_lengths, submatrix
+from sklearn_rkbs._linalg.elementwise import (
+    diagonal_of,
+    inner_products,
+    squared_lengths,
+    submatrix,
+)
 from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
 from sklearn_rkbs._linalg.lapack import multiply_by_transposed
@@ -46,6 +51,8 @@ DIRECT_ROWS = 2000
 _FEW_ROWS, _MILD = 500, 40
 # The mean of the diagonal only sets scales, so a few rows are enough.
 _DIAGONAL_ROWS = 32
+# What landmarks miss at a row is partly shared with its neighbours. This much is not.
+_MISSED_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -165,9 +172,30 @@ class BlockGram(Gram):
         """That of a Nystroem approximation, which then costs a few dozen products."""
         return min(int(6 * self.size**0.5), STORED_BYTES // (8 * self.size))
 
-    def nystroem_features(self, weights: Vector, rank: int) -> tuple[Array, float]:
-        """Return F with H about ``F @ F.T``, and the mean diagonal that it misses."""
-        rows = systematic_sample(weights, rank)[0]
+    @property
+    def stored_diagonal(self) -> Vector | None:
+        """The diagonal, if it need only be read."""
+        return None
+
+    def nystroem_features(self, weights: Vector, rank: int) -> tuple[Array, Vector]:
+        """Return F with H about ``F @ F.T``, and about what it misses of the diagonal.
+
+        Where that is known row by row, a few landmarks show where the others are
+        wanted (Chen, Epperly, Tropp and Webber, 2025).
+        """
+        if self.stored_diagonal is None:
+            return self._features_at(systematic_sample(weights, rank)[0], weights)
+        pilots = systematic_sample(weights, -(-rank // 4))[0]
+        wanted, count = (
+            weights * self._features_at(pilots, weights)[1],
+            rank - len(pilots),
+        )
+        for _ in range(3):  # No row is drawn twice.
+            wanted = np.minimum(wanted, wanted.sum() / count)
+        rows = np.union1d(pilots, systematic_sample(wanted, count)[0])
+        return self._features_at(rows, weights)
+
+    def _features_at(self, rows: Indices, weights: Vector) -> tuple[Array, Vector]:
         columns = self.block(rows, None).T
         rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
         factor = Cholesky(
@@ -178,8 +206,11 @@ class BlockGram(Gram):
             multiply_by_transposed(features, like(factor.inverse_root(), columns).T)
         else:
             features = factor.whiten(with_precision(columns, False))
-        captured = np.average(squared_lengths(features), weights=weights)
-        return features, max(self.mean_diagonal - captured, rounding)
+        captured = squared_lengths(features)
+        if (diagonal := self.stored_diagonal) is None:
+            mean = self.mean_diagonal - np.average(captured, weights=weights)
+            return features, np.full(self.size, max(mean, rounding))
+        return features, np.maximum(_MISSED_SHARE * (diagonal - captured), rounding)
 
     def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
         # A row with more ridge than kernel matters that much less to the system.
@@ -209,6 +240,10 @@ class DenseGram(BlockGram):
 
     def __post_init__(self) -> None:
         self.size, self.single = self.matrix.shape[0], is_single(self.matrix)
+
+    @cached_property
+    def stored_diagonal(self) -> Vector:
+        return diagonal_of(self.matrix)
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         values, columns = _worth_gathering(values, columns, self.size)

@@ -5,7 +5,7 @@ The cells are a partition of the rows, and the kernels are 0 between them.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, for_blocks, map_blocks, spans
 from sklearn_rkbs._linalg.compiled import compiled
+from sklearn_rkbs._linalg.elementwise import diagonal_of
 from sklearn_rkbs._linalg.gram import (
     DIRECT_ROWS,
     Attempt,
@@ -52,6 +53,11 @@ class _Triangle(BlockGram):
         self.panels = map_blocks(
             lambda span: gram.block(span, slice(span.stop)), self.spans, self.on_host
         )
+
+    @cached_property
+    def stored_diagonal(self) -> Vector:
+        parts = zip(self.panels[::-1], self.spans[::-1], strict=True)
+        return np.concatenate([diagonal_of(panel, span.start) for panel, span in parts])
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
         if columns is not None:
@@ -137,6 +143,11 @@ class _StoredCells(Gram):
 
     def restrict(self, rows: Indices | None) -> Gram:
         return self if rows is None else _Submatrix(self, rows)
+
+    @property
+    def blockwise(self) -> BlockGram | None:
+        (_, triangle), *others = self.parts
+        return None if others or self.gram.signs.size else triangle
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         # The low-rank term is left to the iteration, at about a step for each band.

@@ -45,7 +45,7 @@ def starts(problems: list[Problem], strengths: Vector, tol: float) -> list[Itera
     scales = np.abs(targets).max(axis=0) + TINY  # Keeps float32 in range.
     solved = _conjugate_gradients(
         lambda c: centred(roots * stored.multiply(roots * c)),
-        _preconditioner(gram, weights, strengths, centred),
+        _preconditioner(stored.blockwise or gram, weights, strengths, centred),
         centred(roots * targets / scales),
         strengths,
         _SHARE * tol,
@@ -70,7 +70,7 @@ def _preconditioner(
     """Return what applies about ``inv(H + strength I)`` to each target's column."""
     features, missed = gram.nystroem_features(weights, gram.usual_rank)
     features = centred(to_host(features) * np.sqrt(weights)[:, None])
-    ridges = strengths + missed * weights.mean()
+    ridges = strengths + (missed * weights).mean()
     values, vectors = eigh(features.T @ features, driver="evd")
     shrinkage = 1 / (np.maximum(values, 0)[:, None] + ridges)
 

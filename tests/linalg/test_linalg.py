@@ -12,11 +12,12 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from sklearn_rkbs import BanachSVC
 from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._fit.rows import TrainingRows
-from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay
-from sklearn_rkbs._linalg.gram import KernelGram
+from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay, submatrix
+from sklearn_rkbs._linalg.gram import DenseGram, KernelGram
+from sklearn_rkbs._linalg.panels import CellGram
 from sklearn_rkbs._solver.working_sets import HeldBlock, HeldColumns
 from sklearn_rkbs.measures import Nodes
-from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Sinc
+from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Polynomial, Sinc
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 5e-6), (np.float64, 1e-14)])
@@ -133,3 +134,27 @@ def test_wide_rows_far_from_the_centre_keep_their_digits():
     A = np.random.default_rng(0).random((50, 40)) / 6
     A[::2, 3] += 9_999_999
     assert_allclose(Gaussian()(A), np.exp(-cdist(A, A, "sqeuclidean")), atol=1e-13)
+
+
+@pytest.mark.parametrize("triangle", [False, True])
+def test_landmarks_find_the_rows_that_the_others_miss(triangle):
+    X = np.random.default_rng(0).normal(size=(2100, 12)) * np.where(
+        np.arange(2100)[:, None] % 50 == 7, 8, [1, 1, *[0.03] * 10]
+    )
+    kernel, ones = Polynomial(0.1, 3, 1.0), np.ones(len(X))
+    K = kernel(X)
+    cells = CellGram([(1.0, kernel, X)], np.zeros((len(X), 0)), np.zeros(0), 0 * ones)
+    gram = cells.restrict(None).blockwise if triangle else DenseGram(K)
+    assert_allclose(gram.stored_diagonal, K.diagonal())
+    features, _ = gram.nystroem_features(ones, 240)
+    # Evenly spaced landmarks would miss most of the far rows, and of the trace.
+    assert np.trace(K) - np.sum(features**2) < 1e-5 * np.trace(K)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_submatrix_has_numpy_s_entries_and_checks(order):
+    matrix = np.arange(35.0).reshape((5, 7), order=order)
+    rows, columns = np.array([4, 0, -2]), np.array([6, 6, 1, 0])
+    assert_allclose(submatrix(matrix, rows, columns), matrix[np.ix_(rows, columns)])
+    with pytest.raises(IndexError):
+        submatrix(matrix, columns, rows)
