@@ -1,6 +1,6 @@
 """Distances and exponentials for a tile of rows at a time, one row in each lane."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -9,6 +9,22 @@ from sklearn_rkbs._backend.arrays import Array
 from sklearn_rkbs._linalg import lanes
 from sklearn_rkbs._linalg.compiled import compiled, inlined
 from sklearn_rkbs._linalg.lanes import at
+
+
+class RowKernel(NamedTuple):
+    """exp(-|x - y|^2) on some points; or, given a degree, (x.y + offset)^degree."""
+
+    #: In float64, on the host.
+    points: Array
+    degree: int = 0
+    offset: float = 0.0
+
+    @property
+    def diagonal(self) -> Array:
+        """The kernel of each point with itself."""
+        if not self.degree:
+            return np.ones(len(self.points))
+        return (np.vecdot(self.points, self.points) + self.offset) ** self.degree
 
 
 @numba.njit
@@ -71,6 +87,18 @@ def distances(row: Any, tile: Any, width: int, squared: bool) -> Any:
             total += abs(row[k] - lanes.load(tile, k * stride))
             other += abs(row[k + 1] - lanes.load(tile, (k + 1) * stride))
     return total + other
+
+
+@inlined
+def powers(row: Any, tile: Any, width: int, offset: float, degree: int) -> Any:
+    """Return (x.y + offset)^degree between a row and a tile's columns."""
+    base, stride = lanes.zeros(row) + offset, lanes.count(row)
+    for k in range(width):
+        base += row[k] * lanes.load(tile, k * stride)
+    power = base
+    for _ in range(degree - 1):
+        power *= base
+    return power
 
 
 @compiled

@@ -22,13 +22,13 @@ from sklearn_rkbs._backend.arrays import (
 )
 from sklearn_rkbs._linalg.elementwise import inner_products
 from sklearn_rkbs._linalg.factors import lower_factor
-from sklearn_rkbs._linalg.fused import Fused, Profile
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, FeatureGram, Gram
 from sklearn_rkbs._linalg.nufft import TransformedFeatures
 from sklearn_rkbs._linalg.pairwise import Pairwise
 from sklearn_rkbs._linalg.panels import CellGram
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.sparse import SparseGram, is_wide_and_sparse
+from sklearn_rkbs._linalg.tiles import RowKernel
 from sklearn_rkbs._norms.nodes import NodeGram, NodeTerms
 from sklearn_rkbs._norms.weighting import HessianTerms
 from sklearn_rkbs.exceptions import IndefiniteKernelError
@@ -37,6 +37,8 @@ from sklearn_rkbs.exceptions import IndefiniteKernelError
 _SINGLE_FEATURES = 2**17
 # More entries than this are recomputed, unless a row has more inputs than that.
 _STORED_FEATURES, _CHEAP_INPUTS = 2**23, 64
+# So many stored features are copied at no cost beside a solve.
+_SCALED = 2**17
 # Band matrices are kept while all of them together have at most this many entries.
 _STACKED_ENTRIES = 2**21
 # With more rows, solves read too few entries for the whole matrices to pay.
@@ -54,9 +56,8 @@ class BandKernel(Pairwise, Protocol):
     def definite(self) -> bool:
         """Whether it is positive semidefinite by construction."""
 
-    @property
-    def fused(self) -> Fused | None:
-        """Its compiled form, if it has one."""
+    def row_kernel(self, Z: Vector) -> RowKernel | None:
+        """Return it on these rows, if it has that form."""
 
     @property
     def tolerates_single(self) -> bool:
@@ -75,9 +76,8 @@ class Components(ABC):
         """As ``Space.lengths``."""
         return None
 
-    @property
-    def gaussian_rows(self) -> Vector | None:
-        """As ``Space.gaussian_rows``."""
+    def row_kernel(self, weights: Vector) -> RowKernel | None:
+        """Return ``Space.row_kernel`` for these weights."""
         return None
 
     @property
@@ -112,6 +112,10 @@ class Components(ABC):
         """Return the components at some of the observations."""
 
 
+def _is_double(matrix: Array) -> bool:
+    return isinstance(matrix, np.ndarray) and matrix.dtype == np.float64
+
+
 def _significant(eta: Vector) -> Indices:
     return np.flatnonzero(eta > _NEGLIGIBLE_ETA * min(eta.max(), 1.0))
 
@@ -128,12 +132,10 @@ class BandComponents(Components):
     def __post_init__(self) -> None:
         self.size = self.bands[0][1].shape[0]
 
-    @property
-    def gaussian_rows(self) -> Vector | None:
+    def row_kernel(self, weights: Vector) -> RowKernel | None:
         (kernel, Z), *others = self.bands
-        on_host = isinstance(Z, np.ndarray) and Z.dtype == np.float64
-        gaussian = kernel.fused == Fused(Profile.GAUSSIAN)
-        return Z if gaussian and on_host and not others else None
+        alone = not others and weights[0] == 1
+        return kernel.row_kernel(Z) if alone and _is_double(Z) else None
 
     def check_definite(self) -> None:
         """Raise if a kernel that we cannot vouch for is found not to be one."""
@@ -250,6 +252,12 @@ class FeatureComponents(Components):
     @property
     def explicit(self) -> FeatureComponents:
         return self
+
+    def row_kernel(self, weights: Vector) -> RowKernel | None:
+        source = self.features.source
+        if self.features.compute or not _is_double(source) or source.size > _SCALED:
+            return None
+        return RowKernel(source * np.sqrt(weights)[self.groups], 1)
 
     def store(self) -> RowMatrix:
         """Keep the features in float64 from now on, if they fit, and return them."""

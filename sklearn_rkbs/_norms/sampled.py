@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Indices, Vector
 from sklearn_rkbs._backend.threads import STORED_BYTES
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, Gram
+from sklearn_rkbs._linalg.tiles import RowKernel
 from sklearn_rkbs._norms.components import BandComponents, Components, FeatureComponents
 from sklearn_rkbs._norms.weighting import (
     Fixed,
@@ -80,8 +81,8 @@ class SampledSpace(Space):
         return bool(explicit and explicit.size * explicit.features.width <= _SMALL)
 
     @property
-    def gaussian_rows(self) -> Vector | None:
-        return self.components.gaussian_rows if self.weights[0] == 1 else None
+    def row_kernel(self) -> RowKernel | None:
+        return self.components.row_kernel(self.weights) if self.hilbert else None
 
     def reusing_curvature(self) -> SampledSpace:
         explicit = self.components.explicit

@@ -1,7 +1,7 @@
-"""Sequential minimal optimisation on all rows, with Gaussian kernel rows on demand.
+"""Sequential minimal optimisation on all rows, with kernel rows on demand.
 
 It is libsvm's method in one compiled loop. Each kernel row is computed in float64, and
-mostly once, so the certificate needs no further pass. A step sweeps all rows, so a
+mostly once, so a Gaussian needs no further pass. A step sweeps all rows, so a
 problem that takes many steps for each row is left to ``working_sets``.
 
 On many inputs, rows are cheap only in batches, as matrix products. The loop then moves
@@ -38,14 +38,14 @@ def descend(
     problem: Problem, start: Iterate, allowed: Callable[[float], float]
 ) -> Iterate:
     """Return a point with the gap that is allowed, or the last that came cheaply."""
-    loss, points, factor = problem.loss.box, problem.space.gaussian_rows, start.factor
+    loss, kernel, factor = problem.loss.box, problem.space.row_kernel, start.factor
     assert loss is not None  # The table of methods sees to these.
-    assert points is not None
-    (size, inputs), paired = points.shape, problem.has_plain_intercept
-    batches = _Batches(points) if inputs > MANY_INPUTS else None
-    room = min(size, _KEPT_ENTRIES // size)
-    rows = batches.rows if batches else KernelRows.of(points, room)
-    kept = batches.kept if batches else room_for(room, size, points.dtype)
+    assert kernel is not None
+    (size, inputs), paired = kernel.points.shape, problem.has_plain_intercept
+    room = 0 if inputs > MANY_INPUTS else min(size, _KEPT_ENTRIES // size)
+    rows = KernelRows.of(kernel, room)
+    kept = room_for(room or size, size, kernel.points.dtype)
+    batches = None if room else _Batches(rows, kept)
     a, values = start.a.copy(), factor * start.element.values
     ridge = np.zeros(size) if loss.ridge is None else loss.ridge
     box, reduction = (loss.lower, loss.upper, float(loss.epsilon)), _FIRST_REDUCTION
@@ -72,7 +72,8 @@ def descend(
         reduction = min(_LEAST_REDUCTION * goal / gap, _LEAST_REDUCTION)
         if batches:
             reduction = max(reduction, _BATCH_REDUCTION**2)
-    lifted = values[None] / factor
+    # A polynomial's terms may cancel, so its certificate needs a sum of its own.
+    lifted = problem.space.lift(a) if kernel.degree else values[None] / factor
     return Iterate(a, lifted, problem.space.element(a, lifted), offsets, start.strength)
 
 
@@ -82,12 +83,11 @@ def _budget(a: Vector, inputs: int) -> int:
 
 
 class _Batches:
-    """Kernel rows that are computed many at a time, and all kept."""
+    """Rows of a Gaussian kernel that are computed many at a time, and all kept."""
 
-    def __init__(self, points: Vector) -> None:
-        self.points, self.lengths, self.count = points, squared_lengths(points), 0
-        self.rows = KernelRows.given(points)
-        self.kept = room_for(len(points), len(points), points.dtype)
+    def __init__(self, rows: KernelRows, kept: Vector) -> None:
+        self.rows, self.points, self.kept = rows, rows.points, kept
+        self.lengths, self.count = squared_lengths(rows.points), 0
         self.kept[0] = 0  # The sweeps start from this row, whatever it is.
 
     def add(self, up: Vector, down: Vector) -> bool:

@@ -22,7 +22,8 @@ Method             Serves                        Because
                    a box loss                    rows add to its steps. It too takes
                                                  phi(t) = t as it is.
 ``kernel_rows``    A box loss and one Gaussian   Few steps are needed, and in one
-                   band, on some thousand rows   compiled loop they cost the least.
+                   or polynomial kernel, on      compiled loop they cost the least.
+                   some thousand rows
 ``dual``           Every problem                 The dual is convex, and its quadratic
                                                  model is a Hilbert-space problem.
 ``continuation``   A solve that stalled far off  A strong penalty is an easy start.
@@ -43,9 +44,11 @@ Method             Serves                        Because
 
 from enum import StrEnum
 
+from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, Gram
 from sklearn_rkbs._linalg.intercepts import is_separable
 from sklearn_rkbs._linalg.sparse import SparseGram
+from sklearn_rkbs._linalg.tiles import RowKernel
 from sklearn_rkbs._solver.problem import Element, Problem
 from sklearn_rkbs.regularizers import Regularizer
 
@@ -57,6 +60,8 @@ _SWEPT_ROWS, _SWEPT_ENTRIES = 3200, 2**17
 MANY_INPUTS = 96
 # Those are all kept, which takes up to 275 MiB.
 _BATCHED_ROWS = 6000
+# Polynomial kernels often take many steps, and always do with so large an entry.
+_POLYNOMIAL_ROWS, _LARGE_ENTRY = 1500, 1e6
 # A product with a matrix of values takes about as long as so many with a vector.
 _MANY_TARGETS = 5
 # With more rows, LAPACK's factor and its reuse make up for Python.
@@ -117,14 +122,19 @@ def for_steps(problem: Problem, start: Element) -> list[Method]:
         primal += [Method.INTERIOR_POINT] * suits_interior_point(problem)
         if primal:
             return [*primal, Method.DUAL]
-    rows = problem.space.gaussian_rows if loss.has_bounds else None
+    kernel = problem.space.row_kernel if loss.has_bounds else None
     plain = problem.has_plain_intercept or not problem.design.size
-    if rows is not None and plain and _suits_sweeps(*rows.shape):
+    if kernel and plain and _suits_sweeps(kernel):
         return [Method.KERNEL_ROWS, Method.DUAL]
     return [Method.DUAL]
 
 
-def _suits_sweeps(rows: int, inputs: int) -> bool:
+def _suits_sweeps(kernel: RowKernel) -> bool:
+    rows, inputs = kernel.points.shape
+    if kernel.degree:
+        few = rows <= _POLYNOMIAL_ROWS and 0 < inputs <= MANY_INPUTS
+        most = _LARGE_ENTRY ** (1 / kernel.degree) - kernel.offset
+        return few and squared_lengths(kernel.points).max() < most
     if inputs > MANY_INPUTS:
         return rows <= _BATCHED_ROWS
     return rows <= _SWEPT_ROWS and 0 < rows * inputs <= _SWEPT_ENTRIES

@@ -14,6 +14,7 @@ from sklearn_rkbs._linalg.gram import Gram
 from sklearn_rkbs._linalg.intercepts import Design, balanced, least_squares
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.systems import SystemSolver
+from sklearn_rkbs._linalg.tiles import RowKernel
 from sklearn_rkbs._losses import Loss, make_loss
 from sklearn_rkbs._solver.row_sampling import SampledRows
 
@@ -52,8 +53,8 @@ class Space(ABC):
         return False
 
     @property
-    def gaussian_rows(self) -> Vector | None:
-        """The rows on the host, if ``lift`` is one product with exp(-|x - y|^2)."""
+    def row_kernel(self) -> RowKernel | None:
+        """The kernel of a Hilbert space, if a compiled loop can give its rows."""
         return None
 
     def reusing_curvature(self) -> Space:

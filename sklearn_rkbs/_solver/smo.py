@@ -11,7 +11,13 @@ from sklearn_rkbs._linalg import lanes
 from sklearn_rkbs._linalg.compiled import compiled, inlined
 from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.lanes import at
-from sklearn_rkbs._linalg.tiles import distances, new_tile, transpose_into
+from sklearn_rkbs._linalg.tiles import (
+    RowKernel,
+    distances,
+    new_tile,
+    powers,
+    transpose_into,
+)
 
 # The slope toward a bound that is reached: finite, and so is its square.
 _BLOCKED = 1e150
@@ -38,10 +44,13 @@ def _scaled(slope: float, rise: float, fall: float, unit: float) -> tuple[float,
 
 
 class KernelRows(NamedTuple):
-    """What it takes to compute rows of a Gaussian kernel, and where they are kept."""
+    """What it takes to compute rows of a ``RowKernel``, and where they are kept."""
 
     points: Vector
-    #: Their transposes, one tile below the other.
+    degree: int
+    offset: float
+    diagonal: Vector
+    #: The points' transposes, one tile below the other.
     tiles: Vector
     #: The place of each row among the kept ones, or -1; and the row in each place.
     places: Indices
@@ -50,15 +59,15 @@ class KernelRows(NamedTuple):
     last: Indices
 
     @classmethod
-    def of(cls, points: Vector, room: int) -> KernelRows:
-        """Return the rows with none kept yet."""
-        unset = np.full(len(points), -1), np.full(room, -1), np.full(1, -1)
-        return cls(points := plain(points), _tiles(points), *unset)
+    def of(cls, kernel: RowKernel, room: int) -> KernelRows:
+        """Return the rows with none kept yet.
 
-    @classmethod
-    def given(cls, points: Vector) -> KernelRows:
-        """Return rows that the caller places. It must hold the other entries still."""
-        return cls.of(points[:0], 0)._replace(places=np.full(len(points), -1))
+        With no room, the caller places rows, and must hold the other entries still.
+        """
+        points, form = plain(kernel.points), (int(kernel.degree), float(kernel.offset))
+        unset = np.full(len(points), -1), np.full(room, -1), np.full(1, -1)
+        tiles = _tiles(points if room else points[:0])
+        return cls(points, *form, kernel.diagonal, tiles, *unset)
 
 
 @compiled
@@ -102,8 +111,11 @@ def _new_row(H: Array, i: int, rows: Any, other: int, slopes: Vector) -> int:
     width, count = points.shape[1], lanes.count(H)
     for j in range(0, len(points), count):
         tile = at(tiles, j // count * width, 0)
-        squares = distances(at(points, i, 0), tile, width, True)
-        lanes.store(at(H, place, j), lanes.decay(squares))
+        if rows.degree:
+            values = powers(at(points, i, 0), tile, width, rows.offset, rows.degree)
+        else:
+            values = lanes.decay(distances(at(points, i, 0), tile, width, True))
+        lanes.store(at(H, place, j), values)
     return place
 
 
@@ -158,7 +170,7 @@ def smo(
         rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
         rises[k], falls[k] = _scaled(slopes[k] - center, rise, fall, unit)
         diagonal[k] = min(
-            (H[k, k] if rows is None else 1.0) + ridge[k] / factor, _STEEP
+            (H[k, k] if rows is None else rows.diagonal[k]) + ridge[k] / factor, _STEEP
         )
     for k in range(count):
         counting[0, k] = k

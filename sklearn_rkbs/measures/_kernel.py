@@ -23,8 +23,9 @@ from sklearn_rkbs._backend.arrays import (
     on_host,
     take,
 )
-from sklearn_rkbs._linalg.fused import Differentiated, Fused
+from sklearn_rkbs._linalg.fused import Differentiated, Fused, Profile
 from sklearn_rkbs._linalg.pairwise import kernel_matrix, kernel_product
+from sklearn_rkbs._linalg.tiles import RowKernel
 from sklearn_rkbs.measures._chain_rule import central_difference
 
 # A difference step moves a row by up to this relative squared distance in feature
@@ -48,6 +49,10 @@ class Kernel(BaseEstimator, ABC):
     def fused(self) -> Fused | None:
         """The kernel as one compiled loop, if it has that form."""
         return None
+
+    def row_kernel(self, Z: Vector) -> RowKernel | None:
+        """Return it on embedded rows, in the form that SMO computes, if it has that."""
+        return RowKernel(Z) if self.fused == Fused(Profile.GAUSSIAN) else None
 
     def embed(self, X: Array) -> Array:
         """Return what ``block`` needs of each row of X, as a matrix."""

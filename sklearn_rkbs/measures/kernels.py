@@ -35,6 +35,7 @@ from sklearn_rkbs._linalg.elementwise import (
     submatrix,
 )
 from sklearn_rkbs._linalg.fused import Differentiated, Fused, Profile
+from sklearn_rkbs._linalg.tiles import RowKernel
 from sklearn_rkbs.measures._kernel import (
     AffineKernel,
     ProductKernel,
@@ -236,6 +237,11 @@ class Polynomial(Kernel):
     def definite(self) -> bool:  # type: ignore[override]
         """Whether the kernel is positive semidefinite by construction."""
         return self.coef0 >= 0 and self.degree == int(self.degree)
+
+    def row_kernel(self, Z: Vector) -> RowKernel | None:
+        if not (self.definite and self.degree > 0):
+            return None
+        return RowKernel(Z * self.gamma**0.5, int(self.degree), self.coef0)
 
     def block(self, A: Array, B: Array) -> Array:
         base = inner_products(A, B)

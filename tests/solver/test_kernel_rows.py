@@ -59,3 +59,18 @@ def test_rows_in_batches_give_the_optimum(loss, fit_intercept, warm, monkeypatch
         model.set_params(warm_start=True).fit(X[:250], y[:250], s[:250])
     assert model.fit(X, y, s).objective_ == pytest.approx(peer.objective_, rel=1e-8)
     assert model.norm_ == pytest.approx(peer.norm_, rel=1e-4)
+
+
+@pytest.mark.parametrize("degree", [None, 1, 3])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_polynomial_rows_give_the_optimum(loss, degree, monkeypatch):
+    X, y, s = make_data(loss, n=90)
+    K = (0.4 * X @ X.T + 0.5) ** degree if degree else X @ X.T
+    peer = make_estimator(loss, 3, kernel="precomputed", tol=1e-9).fit(K, y, s)
+    monkeypatch.setattr(dual, "_dual_steps", None)
+    monkeypatch.setattr(kernel_rows, "_FREE_STEPS", 10**6)
+    poly = {"kernel": "poly", "gamma": 0.4, "coef0": 0.5, "degree": degree}
+    model = make_estimator(
+        loss, 3, tol=1e-9, **poly if degree else {"kernel": "linear"}
+    )
+    assert model.fit(X, y, s).objective_ == pytest.approx(peer.objective_, rel=1e-8)

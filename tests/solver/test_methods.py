@@ -34,14 +34,15 @@ def linear_problem(loss, p, shape=(20, 30), scale=1.0):
     [
         (("log_loss", 1.5), 2, 1, [Method.DUAL, Method.DENSE_NEWTON]),
         (("squared_error", 1.5), 2, 1, [Method.DUAL, Method.NEWTON]),
-        (("hinge", 2), 2, 1, [Method.DUAL, Method.WORKING_SETS]),
+        (("hinge", 2), 2, 1, [Method.KERNEL_ROWS]),
+        (("hinge", 1.5), 2, 1, [Method.DUAL, Method.WORKING_SETS]),
         (("log_loss", 1), 2, 1, [Method.GROUP_NEWTON]),
         (("hinge", 1), 2, 1, [Method.INTERIOR_POINT]),
         (("hinge", 1), 1, 1, [Method.PATH_SEARCH, Method.INTERIOR_POINT]),
         (("log_loss", 2, (3000, 3)), 2, 1, [Method.DUAL, Method.FEATURE_SPACE]),
         (("huber", 2, (100, 3), 1e9), 2, 1, [Method.DUAL, Method.STIFF]),
         (("log_loss", 2), 1, 1, [Method.PATH_SEARCH, Method.DUAL]),
-        (("hinge", 2), 2, 0, [Method.HARD_MARGIN, Method.DUAL]),
+        (("hinge", 2), 2, 0, [Method.HARD_MARGIN, Method.KERNEL_ROWS]),
         (("squared_error", 2), 2, 0, [Method.INTERPOLATION, Method.DUAL]),
     ],
 )
