@@ -60,8 +60,8 @@ _SWEPT_ROWS, _SWEPT_ENTRIES = 3200, 2**17
 MANY_INPUTS = 96
 # Those are all kept, which takes up to 275 MiB.
 _BATCHED_ROWS = 6000
-# Polynomial kernels often take many steps, and always do with so large an entry.
-_POLYNOMIAL_ROWS, _LARGE_ENTRY = 1500, 1e6
+# A polynomial kernel with so large an entry takes too many steps.
+_LARGE_ENTRY = 1e6
 # A product with a matrix of values takes about as long as so many with a vector.
 _MANY_TARGETS = 5
 # With more rows, LAPACK's factor and its reuse make up for Python.
@@ -131,13 +131,14 @@ def for_steps(problem: Problem, start: Element) -> list[Method]:
 
 def _suits_sweeps(kernel: RowKernel) -> bool:
     rows, inputs = kernel.points.shape
-    if kernel.degree:
-        few = rows <= _POLYNOMIAL_ROWS and 0 < inputs <= MANY_INPUTS
-        most = _LARGE_ENTRY ** (1 / kernel.degree) - kernel.offset
-        return few and squared_lengths(kernel.points).max() < most
     if inputs > MANY_INPUTS:
-        return rows <= _BATCHED_ROWS
-    return rows <= _SWEPT_ROWS and 0 < rows * inputs <= _SWEPT_ENTRIES
+        return not kernel.degree and rows <= _BATCHED_ROWS
+    if not (rows <= _SWEPT_ROWS and 0 < rows * inputs <= _SWEPT_ENTRIES):
+        return False
+    if not kernel.degree:
+        return True
+    largest = squared_lengths(kernel.points).max() + kernel.offset
+    return bool(largest < _LARGE_ENTRY ** (1 / kernel.degree))
 
 
 def for_subproblem(problem: Problem, gram: Gram, stiff: bool) -> Method:
