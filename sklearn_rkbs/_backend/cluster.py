@@ -69,7 +69,12 @@ def pinned(X: Any, source: np.dtype) -> tuple[Any, Vector]:
     summaries = np.array(_compute([dask.delayed(_summary)(each) for each in chunks]))
     records = da.from_array(summaries.reshape(len(chunks), -1), chunks=(1, -1))
     checked = da.map_blocks(
-        _unchanged, X, records, _rounding(source), chunks=X.chunks, meta=X._meta
+        _unchanged,
+        X,
+        records,
+        _rounding(source),
+        chunks=X.chunks,
+        meta=np.zeros((0, 0)),
     )
     return checked, summaries[:, 1].max(axis=1, initial=0)
 

@@ -123,8 +123,8 @@ def validate_inputs(estimator: BaseEstimator, X: Any) -> Array:
 
 def _dask_names(estimator: BaseEstimator, X: Any, rows: Array, reset: bool) -> Any:
     """Record or check the columns' names and number, and return the names, if any."""
-    # An empty frame has the names of the columns, and needs no computing.
-    example = X._meta if hasattr(X, "columns") else rows
+    # This frame has the names of the columns, and needs no computing.
+    example = X.columns.to_frame().T if hasattr(X, "columns") else rows
     validate_data(estimator, example, skip_check_array=True, reset=reset)
     return vars(estimator).get("feature_names_in_")
 
