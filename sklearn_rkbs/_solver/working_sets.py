@@ -3,6 +3,9 @@
 Free rows stay in the set and move in every round, so their entries are kept.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector, on_host, to_host
@@ -35,6 +38,8 @@ _ROUND_OVERHEAD, _NEWTON_OVERHEAD = 3e5, 4e5
 _NEWTON_STEPS, _NEWTON_PRODUCTS = 15, 20
 # A smaller matrix is computed anew faster than its rows are replaced.
 _WORTH_HOLDING = 400
+# New columns are written by bands that stay in cache; so many entries, on threads.
+_BAND_ROWS, _THREADED_ENTRIES = 256, 2**17
 # The memory for held columns, about the size of libsvm's cache.
 _COLUMN_BYTES = 2**27
 
@@ -152,34 +157,41 @@ class HeldBlock:
     def hold(self, wanted: Indices) -> None:
         """Make ``rows`` the wanted ones, in some order."""
         size, old = len(wanted), self.rows[: len(wanted)]
-        if size >= _WORTH_HOLDING:
-            stays = np.isin(old, wanted, kind="table")
-            if 3 * np.count_nonzero(stays) >= 2 * size:
-                self._replace(stays, wanted[~np.isin(wanted, old, kind="table")])
-                return
-        rows = wanted if size < self.gram.size else None
-        self.rows, block = wanted, self._block(rows, rows)
-        self._make_room(size, 0, block.dtype)
-        self.matrix[:size, :size] = block
-
-    def _make_room(self, size: int, known: int, dtype: np.dtype) -> None:
-        if size > len(self.matrix):
-            corner = self.matrix[:known, :known]
-            room = min(size + size // 4, self.gram.size)
-            self.matrix = room_for(room, room, dtype)
-            self.matrix[:known, :known] = corner
+        worthwhile = size >= _WORTH_HOLDING
+        stays = np.isin(old, wanted, kind="table") if worthwhile else old[:0]
+        if worthwhile and 3 * np.count_nonzero(stays) >= 2 * size:
+            self._replace(stays, wanted[~np.isin(wanted, old, kind="table")])
+        else:
+            self._renew(wanted)
         # The sweeps read on to the end of their lanes.
         self.matrix[:size, size : size + lanes.BYTES // 4] = 0
+
+    def _renew(self, wanted: Indices) -> None:
+        size = len(wanted)
+        rows = wanted if size < self.gram.size else None
+        self.rows, block = wanted, self._block(rows, rows)
+        if not self.matrix.size:  # Memory that no set reaches is never touched.
+            room = min(_MOST_ROWS, self.gram.size)
+            self.matrix = room_for(room, room, block.dtype)
+        self.matrix[:size, :size] = block
 
     def _replace(self, stays: Vector, fresh: Indices) -> None:
         """Put the fresh rows where the old ones do not stay, and then after them."""
         known, size = len(stays), int(stays.sum()) + len(fresh)
-        self._make_room(size, known, self.matrix.dtype)
         places = np.append(np.flatnonzero(~stays), np.arange(known, size))
         self.rows = np.resize(self.rows, size)
         self.rows[places] = fresh
-        if len(fresh):
-            _write_cross(self.matrix, places, self._block(self.rows, fresh))
+        if not len(fresh):
+            return
+        columns = self._block(self.rows, fresh)
+        bands = spans(size, _BAND_ROWS)
+
+        def write(loop: Callable[..., None], band: slice) -> None:
+            loop(self.matrix, places, columns[band], band.start)
+
+        # In turn, as both write where the fresh rows meet.
+        for loop in (_write_columns, _write_rows):
+            for_blocks(partial(write, loop), bands, columns.size > _THREADED_ENTRIES)
 
     def _block(self, rows: Indices | None, columns: Indices | None) -> Vector:
         block = self.gram.block(rows, columns)
@@ -187,12 +199,21 @@ class HeldBlock:
 
 
 @compiled
-def _write_cross(matrix: Vector, places: Indices, columns: Vector) -> None:
-    """Write columns and their mirror images, by bands of rows that stay in cache."""
-    for start in range(0, len(columns), 16):
-        for k, place in enumerate(places):
-            for i in range(start, min(start + 16, len(columns))):
-                matrix[i, place] = matrix[place, i] = columns[i, k]
+def _write_columns(matrix: Vector, places: Indices, band: Vector, first: int) -> None:
+    """Write a band of some columns, from the row ``first`` on."""
+    for i in range(len(band)):
+        row, entries = matrix[first + i], band[i]
+        for k in range(len(places)):
+            row[np.uintp(places[k])] = entries[k]
+
+
+@compiled
+def _write_rows(matrix: Vector, places: Indices, band: Vector, first: int) -> None:
+    """Write its mirror image."""
+    for k, place in enumerate(places):
+        row = matrix[place, first:]
+        for i in range(len(band)):
+            row[i] = band[i, k]
 
 
 class HeldColumns:
