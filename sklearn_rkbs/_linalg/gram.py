@@ -135,6 +135,10 @@ class BlockGram(Gram):
     def block(self, rows: Indices | None, columns: Indices | None) -> Array:
         """Return ``H[rows][:, columns]`` where the data is. Do not write to it."""
 
+    def multiply_at(self, rows: Indices, values: Vector, columns: Indices) -> Vector:
+        """Return ``H[rows][:, columns] @ values``."""
+        return self.multiply(values, columns)[rows]
+
     @property
     def blockwise(self) -> BlockGram:
         return self
@@ -309,12 +313,17 @@ class KernelGram(BlockGram):
         return sum(Z.shape[1] for *_, Z in self.bands if on_host(Z))
 
     def multiply(self, values: Vector, columns: Indices | None = None) -> Vector:
-        out = np.zeros((self.size, *values.shape[1:]))
+        return self.multiply_at(None, values, columns)
+
+    def multiply_at(
+        self, rows: Indices | None, values: Vector, columns: Indices | None
+    ) -> Vector:
+        out = np.zeros((self.size if rows is None else len(rows), *values.shape[1:]))
         for weight, kernel, Z in self.bands:
-            out += kernel.product(Z, take(Z, columns), weight * values)
+            out += kernel.product(take(Z, rows), take(Z, columns), weight * values)
         if self.signs.size:
             mixed = self.signs * (values @ take(self.low_rank, columns))
-            out += self.low_rank @ mixed
+            out += take(self.low_rank, rows) @ mixed
         return out
 
     def restrict(self, rows: Indices | None) -> Gram:

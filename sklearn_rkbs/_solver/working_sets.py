@@ -30,6 +30,8 @@ _LEAST_REDUCTION, _MOST_REDUCTION = 1e-3, 0.3
 _FRESH_SHARE = 0.8
 # One row in so many shows how large the worst violations are.
 _SAMPLED = 7
+# A set with this share of the rows is worth leaving out of a product.
+_LARGE_SHARE = 0.2
 # A dual vector this many times the size that the loss allows has run off.
 _RUNAWAY = 1e6
 # What Python's own work in a round, and in a Newton step, costs in kernel entries.
@@ -81,7 +83,7 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
         reduction = _PARTIAL_REDUCTION if size < n else whole
         bounds = loss.lower[rows], loss.upper[rows], epsilon
         quadratic = block.matrix, sub.factor, ridge[rows], slopes[rows]
-        steps = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)[0]
+        steps, within = smo(*quadratic, moved, *bounds, paired, reduction, 20 * size)
         # Without an upper bound, a block that rounding made indefinite lets a run off.
         if not (np.abs(moved) * np.sqrt(ridge[rows])).max() <= farthest:
             return origin, False
@@ -97,6 +99,10 @@ def descend(sub: Subproblem, state: State) -> tuple[State, bool]:
         elif columns:
             inside = (bounds[0] < moved) & (moved < bounds[1]) & (moved != 0)
             values += columns.multiply(*moves, inside[changed])
+        elif size > _LARGE_SHARE * n:
+            others = np.delete(np.arange(n), rows)
+            values[rows] += within
+            values[others] += gram.multiply_at(others, *moves)
         else:
             values += gram.multiply(*moves)
         work += _ROUND_OVERHEAD + 2 * steps * size

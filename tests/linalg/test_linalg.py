@@ -158,3 +158,14 @@ def test_a_submatrix_has_numpy_s_entries_and_checks(order):
     assert_allclose(submatrix(matrix, rows, columns), matrix[np.ix_(rows, columns)])
     with pytest.raises(IndexError):
         submatrix(matrix, columns, rows)
+
+
+def test_a_product_at_some_rows():
+    rng = np.random.default_rng(0)
+    X, low_rank = rng.normal(size=(2, 40, 3))
+    signs, values = np.array([1.0, -1, 1]), rng.normal(size=8)
+    K = 0.5 * Gaussian()(X) + (low_rank * signs) @ low_rank.T
+    rows, columns = np.arange(3, 40, 2), np.arange(0, 40, 5)
+    for gram in KernelGram([(0.5, Gaussian(), X)], low_rank, signs), DenseGram(K):
+        found = gram.multiply_at(rows, values, columns)
+        assert_allclose(found, K[np.ix_(rows, columns)] @ values)
