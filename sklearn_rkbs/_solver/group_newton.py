@@ -42,8 +42,8 @@ _PATIENCE = 4
 # Steps that are cut short again and again show a loss that acts like one with kinks.
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.3, 12
 # With more columns than rows the model is singular, and steps crawl. After so many,
-# interior points cost less.
-_MOST_SINGULAR_STEPS = 3
+# interior points cost less, though they can make no use of a warm start.
+_SINGULAR_STEPS, _WARM_SINGULAR_STEPS = 3, 15
 # The model is only local, so it is solved to this share, in at most so many steps.
 _MODEL_REDUCTION, _MOST_POLAR_STEPS = 0.01, 30
 # A step makes progress if it halves the violation, or takes this off the objective.
@@ -63,14 +63,14 @@ def steps(problem: Problem, start: Iterate, price: float = 0.0) -> Iterator[Iter
     """
     descent = _Descent(problem, start, price)
     correlation, least, idle = problem.space.lift(descent.dual_vector()), np.inf, 0
-    singular = 0
+    singular_steps = _WARM_SINGULAR_STEPS if descent.g.any() else _SINGULAR_STEPS
     while idle < _PATIENCE and descent.short_steps < _MOST_SHORT_STEPS:
         chosen = descent.promising(correlation.reshape(descent.g.shape))
         most = _MOST_COLUMNS if descent.columns is None else np.inf
         if not 0 < len(chosen) * len(descent.g) <= most:
             return
-        singular += descent.columns is None and len(chosen) > len(descent.z)
-        if singular > _MOST_SINGULAR_STEPS and methods.suits_interior_point(problem):
+        singular_steps -= descent.columns is None and len(chosen) > len(descent.z)
+        if singular_steps < 0 and methods.suits_interior_point(problem):
             return
         before = descent.objective
         violation = descent.step(chosen)
