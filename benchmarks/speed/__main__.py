@@ -18,6 +18,7 @@ SECTIONS = {
         kernel_machines.set_aside,
         kernel_machines.many_classes,
         kernel_machines.many_inputs,
+        kernel_machines.other_kernels,
         kernel_machines.kernel_ridge,
         kernel_machines.nodes_on_many_rows,
         linear.text,

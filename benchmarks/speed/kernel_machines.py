@@ -1,4 +1,4 @@
-"""Against SVC, SVR, KernelRidge and scikit-learn-intelex, with the RBF kernel.
+"""Against SVC, SVR, KernelRidge and scikit-learn-intelex; mostly with the RBF kernel.
 
 Each fit certifies a gap of 1e-4, so no peer's objective can be better by more.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from sklearn import svm
 from sklearn.datasets import make_classification
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
 from benchmarks import tables
@@ -87,6 +88,18 @@ def many_inputs():
             times = [timed(partial(m.fit, X, labels))[0] for m in models]
             comparison.add(f"{name} {X.shape} C={C}", *times)
     comparison.close()
+
+
+def other_kernels():
+    for kernel in ("linear", "poly", "precomputed"):
+        comparison = Comparison(f"SVC fit, {kernel} kernel")
+        for name in ("spambase", "phoneme", "optdigits", "penbased"):
+            X, y = standardised(name, 6000)
+            X = rbf_kernel(X) if kernel == "precomputed" else X
+            models = BanachSVC(C=1, kernel=kernel).fit(X, y), svm.SVC(kernel=kernel)
+            times = [timed(partial(m.fit, X, y))[0] for m in models]
+            comparison.add(f"{name} {X.shape}", *times)
+        comparison.close()
 
 
 def _against_libsvm(cases):
