@@ -185,23 +185,21 @@ class BlockGram(Gram):
         """Return F with H about ``F @ F.T``, and about what it misses of the diagonal.
 
         Where that is known row by row, a few landmarks show where the others are
-        wanted (Chen, Epperly, Tropp and Webber, 2025).
+        wanted, as in a randomly pivoted Cholesky factor.
         """
         if self.stored_diagonal is None:
             return self._features_at(systematic_sample(weights, rank)[0], weights)
         pilots = systematic_sample(weights, -(-rank // 4))[0]
-        wanted, count = (
-            weights * self._features_at(pilots, weights)[1],
-            rank - len(pilots),
-        )
-        for _ in range(3):  # No row is drawn twice.
+        wanted = weights * self._features_at(pilots, weights)[1]
+        count = rank - len(pilots)
+        for _ in range(3):  # A few rows would otherwise take most of the draws.
             wanted = np.minimum(wanted, wanted.sum() / count)
         rows = np.union1d(pilots, systematic_sample(wanted, count)[0])
         return self._features_at(rows, weights)
 
     def _features_at(self, rows: Indices, weights: Vector) -> tuple[Array, Vector]:
         columns = self.block(rows, None).T
-        rounding = (1e-6 if self.single else 1e-12) * self.mean_diagonal
+        rounding = (1e-6 if self.single else 1e-12) * (self.mean_diagonal or 1.0)
         factor = Cholesky(
             with_precision(take(columns, rows), False), len(rows) * rounding / 30
         )

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sklearn_rkbs import BanachSVC
+from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay, submatrix
@@ -169,3 +169,10 @@ def test_a_product_at_some_rows():
     for gram in KernelGram([(0.5, Gaussian(), X)], low_rank, signs), DenseGram(K):
         found = gram.multiply_at(rows, values, columns)
         assert_allclose(found, K[np.ix_(rows, columns)] @ values)
+
+
+@pytest.mark.parametrize("entry", [0.0, 1.0])
+def test_landmarks_of_a_constant_kernel(entry):
+    K, y = np.full((2100, 2100), entry), np.arange(2100.0)
+    model = BanachKernelRidge(1, kernel="precomputed").fit(K, y)
+    assert model.objective_ == pytest.approx(len(y) * y.var(), rel=model.tol)
