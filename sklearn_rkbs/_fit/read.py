@@ -8,11 +8,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from sklearn_rkbs._backend.arrays import Array, Indices, Vector, is_dask, take, to_host
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, is_dask, to_host
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._fit.inputs import row_numbers, streamed, validate_training
 from sklearn_rkbs._fit.rows import TrainingRows, canonical, check_weights
 from sklearn_rkbs._fit.tasks import Classes, Quantities, Targets
+from sklearn_rkbs._linalg.elementwise import submatrix
 from sklearn_rkbs._losses import LossChoice
 from sklearn_rkbs._solver import Options
 from sklearn_rkbs.measures._choice import MeasureChoice, encoding_of
@@ -59,7 +60,7 @@ class Table:
 
     def part(self, rows: Indices, columns: Indices | None) -> Table:
         """Return some rows; of a kernel matrix, some columns too."""
-        X = take(take(self.X, rows), columns, axis=1)
+        X = submatrix(self.X, rows, columns)
         weights = None if self.weights is None else self.weights[rows]
         return Table(X, self.y[rows], weights, self.schema.encoded(X.shape[1]))
 

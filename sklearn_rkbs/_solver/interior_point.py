@@ -226,6 +226,7 @@ class _Path:
         )
         tilt, imbalance = (up - down) / rates, a @ design
         by_level = solve(0 * a, tilt, 0 * imbalance)
+        fall = (4 * up * down / rates).sum() + tilt @ by_level[0]
         correlation = features.transposed_dot(a)
         # What is left of the equations that hold along the whole path.
         errors = (self.targets - z - self.ridge * self._by_kink()).ravel()
@@ -240,7 +241,6 @@ class _Path:
             da = curvature * (errors - d_above + d_below)
             fixed = solve(self._by_row(da), (du - dv) / rates, imbalance)
             growth = (du + dv + tilt * (fixed[0] - du + dv)).sum()
-            fall = (4 * up * down / rates).sum() + tilt @ by_level[0]
             level = (unpaid + 2 * self.strength * growth) / (
                 1 + 2 * self.strength * fall
             )

@@ -208,8 +208,10 @@ class _Search:
     @property
     def _descents(self) -> list[Method]:
         """The methods that can go straight for the minimiser, with no search."""
+        if not self.regularizer.linear:
+            return []
         steps = methods.for_steps(self.problem, self.zero.element)
-        return [m for m in steps if self.regularizer.linear and m in dual.PRIMAL_STEPS]
+        return [method for method in steps if method in dual.PRIMAL_STEPS]
 
     def _descend(self, method: Method, start: Iterate) -> None:
         self._raise_bound()

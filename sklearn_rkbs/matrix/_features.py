@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state
 
 from sklearn_rkbs._backend.arrays import ROUNDOFF, Array, Indices, Vector, dense, take
 from sklearn_rkbs._checks import check_number
+from sklearn_rkbs._linalg.elementwise import submatrix
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.exceptions import IndefiniteKernelError
 from sklearn_rkbs.measures._choice import MeasureChoice, center_of
@@ -110,7 +111,7 @@ class KernelChoice:
     def precomputed(self, kernel: Array, used: Indices) -> Coordinates:
         """Return coordinates for some rows of a given kernel matrix."""
         rows = self._landmarks(len(used))
-        block = dense(take(take(kernel, used), used[rows], axis=1))
+        block = dense(submatrix(kernel, used, used[rows]))
         return _spanned(
             block, rows, partial(FeatureExpansion, Inputs(used[rows]), None)
         )
