@@ -1,10 +1,9 @@
-"""Positive semidefinite operators with a row per observation, and their inverses."""
+"""Positive semidefinite operators with a row per observation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -18,31 +17,28 @@ from sklearn_rkbs._backend.arrays import (
     on_host,
     take,
     to_host,
-    with_precision,
 )
 from sklearn_rkbs._backend.threads import STORED_BYTES, block_entries, spans
 from sklearn_rkbs._linalg.elementwise import (
     diagonal_of,
-    inner_products,
-    squared_lengths,
     submatrix,
 )
 from sklearn_rkbs._linalg.factors import Cholesky
-from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
-from sklearn_rkbs._linalg.lapack import multiply_by_transposed
+from sklearn_rkbs._linalg.metric import DiagonalMetric, Metric
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
-from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix, systematic_sample
+from sklearn_rkbs._linalg.preconditioners import (
+    LAST_ATTEMPT,
+    Attempt,
+    DiagonalInverse,
+    nystroem,
+    woodbury,
+)
+from sklearn_rkbs._linalg.rows import TALL_RATIO, RowMatrix
 
-#: Applies an approximate inverse to a vector.
-type Inverse = Callable[[Vector], Vector]
 #: Some rows of a matrix; None for all.
 type Places = Indices | slice | None
-#: An approximate inverse, and the iterations to give it before building a better one.
-type Attempt = tuple[Inverse, int]
 
-#: The iterations that an inverse gets when there is no better one to build.
-LAST_ATTEMPT = 300
-# Those that a factorisation gets. It is exact but for rounding, so they are a guard.
+# The iterations that a factorisation gets. It is exact but for rounding: a guard.
 _EXACT_ATTEMPT = 30
 #: Up to this many rows, a Cholesky factor costs less than iterating would.
 DIRECT_ROWS = 2000
@@ -51,18 +47,6 @@ DIRECT_ROWS = 2000
 _FEW_ROWS, _MILD = 500, 40
 # The mean of the diagonal only sets scales, so a few rows are enough.
 _DIAGONAL_ROWS = 32
-# What landmarks miss at a row is partly shared with its neighbours. This much is not.
-_MISSED_SHARE = 0.3
-
-
-@dataclass(frozen=True)
-class DiagonalInverse(GroupwiseInverse):
-    """An approximate inverse that scales each entry."""
-
-    weights: Vector
-
-    def __call__(self, values: Vector) -> Vector:
-        return self.weights * values
 
 
 class Gram(ABC):
@@ -161,9 +145,9 @@ class BlockGram(Gram):
         if self.size > (DIRECT_ROWS // 2 if self.single else DIRECT_ROWS):
             most = STORED_BYTES // (8 * self.size)
             rank = self.usual_rank
-            yield self._nystroem(ridge, rank), self._cost_of_factor()
+            yield nystroem(self, ridge, rank), self._cost_of_factor()
             if not factorable:
-                yield self._nystroem(ridge, min(4 * rank, most)), LAST_ATTEMPT
+                yield nystroem(self, ridge, min(4 * rank, most)), LAST_ATTEMPT
         if factorable:
             yield Cholesky(self.block(None, None), ridge).solve, _EXACT_ATTEMPT
 
@@ -180,51 +164,6 @@ class BlockGram(Gram):
     def stored_diagonal(self) -> Vector | None:
         """The diagonal, if it need only be read."""
         return None
-
-    def nystroem_features(self, weights: Vector, rank: int) -> tuple[Array, Vector]:
-        """Return F with H about ``F @ F.T``, and about what it misses of the diagonal.
-
-        Where that is known row by row, a few landmarks show where the others are
-        wanted, as in a randomly pivoted Cholesky factor.
-        """
-        if self.stored_diagonal is None:
-            return self._features_at(systematic_sample(weights, rank)[0], weights)
-        pilots = systematic_sample(weights, -(-rank // 4))[0]
-        wanted = weights * self._features_at(pilots, weights)[1]
-        count = rank - len(pilots)
-        for _ in range(3):  # A few rows would otherwise take most of the draws.
-            wanted = np.minimum(wanted, wanted.sum() / count)
-        rows = np.union1d(pilots, systematic_sample(wanted, count)[0])
-        return self._features_at(rows, weights)
-
-    def _features_at(self, rows: Indices, weights: Vector) -> tuple[Array, Vector]:
-        columns = self.block(rows, None).T
-        rounding = (1e-6 if self.single else 1e-12) * (self.mean_diagonal or 1.0)
-        factor = Cholesky(
-            with_precision(take(columns, rows), False), len(rows) * rounding / 30
-        )
-        if self.single and on_host(columns):  # A product is faster than a solve.
-            features = np.asfortranarray(columns)
-            multiply_by_transposed(features, like(factor.inverse_root(), columns).T)
-        else:
-            features = factor.whiten(with_precision(columns, False))
-        captured = squared_lengths(features)
-        if (diagonal := self.stored_diagonal) is None:
-            mean = self.mean_diagonal - np.average(captured, weights=weights)
-            return features, np.full(self.size, max(mean, rounding))
-        return features, np.maximum(_MISSED_SHARE * (diagonal - captured), rounding)
-
-    def _nystroem(self, ridge: Vector, rank: int) -> Inverse:
-        # A row with more ridge than kernel matters that much less to the system.
-        weights = 1 / (ridge + self.mean_diagonal)
-        features, missed = self.nystroem_features(weights, rank)
-        # What the landmarks miss acts like more ridge.
-        ridge, rank = ridge + missed, features.shape[1]
-        # The ridge must be clear of what float32 adds to the moment.
-        rounding = 3e-6 * self.size * self.mean_diagonal
-        single = self.single and float(ridge.min()) > rounding
-        matrix = RowMatrix(with_precision(features, single), rank, single=single)
-        return FeatureGram(matrix).woodbury(ridge)
 
 
 def _evenly_spaced(size: int, count: int) -> Indices:
@@ -346,50 +285,12 @@ class KernelGram(BlockGram):
         return matrix
 
 
-class Metric(Protocol):
-    """A positive semidefinite M = R R' on feature space, applied to rows."""
-
-    def root(self, rows: Array) -> Array:
-        """Return ``rows @ R``."""
-
-    def root_transposed(self, rows: Array) -> Array:
-        """Return ``rows @ R.T``."""
-
-    def split(self) -> tuple[Vector, Vector, float]:
-        """Return d, v and c with M = D inv(I + c v v') D, where D = diag(d)."""
-
-    def products(self, left: Array, right: Array) -> Array:
-        """Return ``left @ M @ right.T``, without making sparse rows dense."""
-
-
-@dataclass(frozen=True)
-class DiagonalMetric:
-    """The metric whose root scales each feature; by default, the identity."""
-
-    scales: Vector | None = None
-
-    def root(self, rows: Array) -> Array:
-        """Return ``rows @ R``."""
-        return rows if self.scales is None else rows * like(self.scales, rows)
-
-    root_transposed = root
-
-    def split(self) -> tuple[Vector, Vector, float]:
-        """As ``Metric.split``."""
-        assert self.scales is not None
-        return self.scales, np.zeros_like(self.scales), 0.0
-
-    def products(self, left: Array, right: Array) -> Array:
-        """As ``Metric.products``."""
-        return inner_products(self.root(left), self.root(right))
-
-
 @dataclass
 class FeatureGram(BlockGram):
     """The matrix ``F @ M @ F.T`` of explicit features F under a metric M."""
 
     features: RowMatrix
-    metric: Metric = DiagonalMetric()
+    metric: Metric = field(default_factory=DiagonalMetric)
     #: Which of the space's features these are; None for all.
     columns: Indices | None = None
 
@@ -420,31 +321,17 @@ class FeatureGram(BlockGram):
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         if self._tall and self.features.width**2 * 8 <= STORED_BYTES:
-            yield self.woodbury(ridge), _EXACT_ATTEMPT
+            trace = self.size * self.mean_diagonal
+            yield woodbury(self.features, self.metric, ridge, trace), _EXACT_ATTEMPT
             return
         mild = self.mean_diagonal < _MILD * ridge.mean()
         if mild and self.single and _FEW_ROWS < self.size <= DIRECT_ROWS // 2:
             # Forming the matrix would cost as much as dozens of products.
-            yield self._nystroem(ridge, int(2.5 * self.size**0.5)), self.size // 30
+            yield nystroem(self, ridge, int(2.5 * self.size**0.5)), self.size // 30
         yield from super().inverses(ridge)
 
     def _cost_of_factor(self) -> int:
         return self.size // 40  # The matrix itself has yet to be formed.
-
-    def woodbury(self, ridge: Vector) -> Inverse:
-        """Return about the inverse of ``H + diag(ridge)``, factored by the features."""
-        # The identity subtracts nearly equal terms, so it needs some ridge.
-        rounding = (1e-6 if self.single else 1e-15) * self.size * self.mean_diagonal
-        weights = self.features.running_moment.cheaper(1 / np.maximum(ridge, rounding))
-        moment = self.features.running_moment(weights)
-        moment = self.metric.root(self.metric.root(moment).T)
-        factor = Cholesky(with_precision(moment, self.single and on_host(moment)), 1.0)
-
-        def solve(values: Vector) -> Vector:
-            fitted = self._expand(factor.solve(self._reduce(weights * values)))
-            return weights * (values - fitted)
-
-        return solve
 
     def _reduce(self, values: Vector, rows: Indices | None = None) -> Vector:
         if self.features.compute is None:

@@ -21,14 +21,8 @@ from sklearn_rkbs._backend.arrays import (
 from sklearn_rkbs._backend.threads import STORED_BYTES, for_blocks, map_blocks, spans
 from sklearn_rkbs._linalg.compiled import compiled
 from sklearn_rkbs._linalg.elementwise import diagonal_of
-from sklearn_rkbs._linalg.gram import (
-    DIRECT_ROWS,
-    Attempt,
-    BlockGram,
-    Gram,
-    Inverse,
-    KernelGram,
-)
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, BlockGram, Gram, KernelGram
+from sklearn_rkbs._linalg.preconditioners import Attempt, Inverse
 
 #: The squared sizes of the cells may sum to this: their triangles fit in float32.
 MOST_ENTRIES = 2 * STORED_BYTES // 4

@@ -14,12 +14,8 @@ from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg.elementwise import squared_lengths
-from sklearn_rkbs._linalg.gram import (
-    LAST_ATTEMPT,
-    Attempt,
-    DiagonalInverse,
-    FeatureGram,
-)
+from sklearn_rkbs._linalg.gram import FeatureGram
+from sklearn_rkbs._linalg.preconditioners import LAST_ATTEMPT, Attempt, DiagonalInverse
 
 # With fewer columns, a factor in their space costs no more than iterating.
 _WIDE = 1000

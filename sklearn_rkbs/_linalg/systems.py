@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import TINY, Indices, Vector
-from sklearn_rkbs._linalg.gram import DIRECT_ROWS, Gram, Inverse
+from sklearn_rkbs._linalg.gram import DIRECT_ROWS, Gram
 from sklearn_rkbs._linalg.intercepts import (
     Design,
     GroupwiseInverse,
@@ -14,6 +14,7 @@ from sklearn_rkbs._linalg.intercepts import (
     is_separable,
     ratio,
 )
+from sklearn_rkbs._linalg.preconditioners import Inverse
 
 # A factor of fewer rows than this is cheaper to rebuild than to iterate with.
 _WORTH_KEEPING = 300

@@ -3,7 +3,8 @@
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
-from sklearn_rkbs._linalg.gram import DiagonalMetric, Gram
+from sklearn_rkbs._linalg.gram import Gram
+from sklearn_rkbs._linalg.metric import DiagonalMetric
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.sparse import SparseGram, without_empty_columns
 from sklearn_rkbs._norms.components import Components

@@ -12,14 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, take
-from sklearn_rkbs._linalg.gram import (
-    LAST_ATTEMPT,
-    Attempt,
-    DenseGram,
-    DiagonalInverse,
-    FeatureGram,
-    Gram,
-)
+from sklearn_rkbs._linalg.gram import DenseGram, FeatureGram, Gram
 from sklearn_rkbs._linalg.nufft import (
     FLOP_COST,
     CosineSum,
@@ -27,6 +20,7 @@ from sklearn_rkbs._linalg.nufft import (
     pair_cost,
     pair_sums,
 )
+from sklearn_rkbs._linalg.preconditioners import LAST_ATTEMPT, Attempt, DiagonalInverse
 from sklearn_rkbs._norms.weighting import HessianTerms
 
 # Up to so many rows, writing the matrix out costs no more than iterating.

@@ -17,8 +17,10 @@ import numpy as np
 
 from sklearn_rkbs._backend.arrays import TINY, Indices, Vector, like, take
 from sklearn_rkbs._linalg.factors import Cholesky, equilibrated_inverse
-from sklearn_rkbs._linalg.gram import DiagonalMetric, FeatureGram, Inverse
+from sklearn_rkbs._linalg.gram import FeatureGram
 from sklearn_rkbs._linalg.intercepts import as_matrix
+from sklearn_rkbs._linalg.metric import DiagonalMetric
+from sklearn_rkbs._linalg.preconditioners import Inverse
 from sklearn_rkbs._linalg.running import RunningSum
 from sklearn_rkbs._solver.newton import Damping, long_search
 from sklearn_rkbs._solver.problem import ROUNDING, Problem, State, Subproblem

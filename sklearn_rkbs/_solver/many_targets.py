@@ -16,6 +16,7 @@ from sklearn_rkbs._backend.arrays import TINY, Indices, Vector, to_host
 from sklearn_rkbs._backend.streams import map_rows, sum_rows
 from sklearn_rkbs._linalg.gram import BlockGram
 from sklearn_rkbs._linalg.intercepts import ratio
+from sklearn_rkbs._linalg.preconditioners import nystroem_features
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.solution import Iterate
 
@@ -68,7 +69,7 @@ def _preconditioner(
     centred: Callable[[Vector], Vector],
 ) -> _Preconditioner:
     """Return what applies about ``inv(H + strength I)`` to each target's column."""
-    features, missed = gram.nystroem_features(weights, gram.usual_rank)
+    features, missed = nystroem_features(gram, weights, gram.usual_rank)
     features = centred(to_host(features) * np.sqrt(weights)[:, None])
     ridges = strengths + (missed * weights).mean()
     values, vectors = eigh(features.T @ features, driver="evd")

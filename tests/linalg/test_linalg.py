@@ -15,6 +15,7 @@ from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay, submatrix
 from sklearn_rkbs._linalg.gram import DenseGram, KernelGram
 from sklearn_rkbs._linalg.panels import CellGram
+from sklearn_rkbs._linalg.preconditioners import nystroem_features
 from sklearn_rkbs._solver.working_sets import HeldBlock, HeldColumns
 from sklearn_rkbs.measures import Nodes
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Polynomial, Sinc
@@ -146,7 +147,7 @@ def test_landmarks_find_the_rows_that_the_others_miss(triangle):
     cells = CellGram([(1.0, kernel, X)], np.zeros((len(X), 0)), np.zeros(0), 0 * ones)
     gram = cells.restrict(None).blockwise if triangle else DenseGram(K)
     assert_allclose(gram.stored_diagonal, K.diagonal())
-    features, _ = gram.nystroem_features(ones, 240)
+    features, _ = nystroem_features(gram, ones, 240)
     # Evenly spaced landmarks would miss most of the far rows, and of the trace.
     assert np.trace(K) - np.sum(features**2) < 1e-5 * np.trace(K)
 

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._backend.threads import block_entries, spans
-from sklearn_rkbs._linalg.gram import Attempt, FeatureGram, Gram
+from sklearn_rkbs._linalg.gram import FeatureGram, Gram
 from sklearn_rkbs._linalg.intercepts import GroupwiseInverse
+from sklearn_rkbs._linalg.preconditioners import Attempt
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._solver import Element, Space
 
