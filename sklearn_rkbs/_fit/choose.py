@@ -53,6 +53,13 @@ class Plan:
         deviations = self.data.y - self.rows.y[self.rows.positions]
         return deviations * (self.data.weights > 0)[:, None]
 
+    @property
+    def rows_of_a_pair(self) -> int:
+        """The mean for a pair of classes among several; 0 if there are no such."""
+        return sum(len(t.rows) for t in self.tasks if t.rows is not None) // len(
+            self.tasks
+        )
+
     def conflict(self, rows: Any) -> ConflictError:
         """Return the error for some of these rows, which names the user's own."""
         return ConflictError(np.flatnonzero(np.isin(self.rows.positions, rows)))

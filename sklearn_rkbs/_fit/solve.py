@@ -18,12 +18,21 @@ from sklearn_rkbs._backend.verbosity import announce
 from sklearn_rkbs._fit import continuous, quadrature
 from sklearn_rkbs._fit.calibration import Calibration, calibrate
 from sklearn_rkbs._fit.choose import Plan
+from sklearn_rkbs._fit.pairs import SmallPairs
 from sklearn_rkbs._fit.progress import Progress
 from sklearn_rkbs._fit.sample import Fit
 from sklearn_rkbs._fit.warm import WarmStart
 from sklearn_rkbs._linalg.systems import SystemSolver
 from sklearn_rkbs._norms.sampled import SampledSpace
-from sklearn_rkbs._solver import Iterate, Options, Problem, Solution, Strength, WarmPath
+from sklearn_rkbs._solver import (
+    Iterate,
+    Method,
+    Options,
+    Problem,
+    Solution,
+    Strength,
+    WarmPath,
+)
 from sklearn_rkbs.exceptions import ConflictError
 from sklearn_rkbs.measures.discrete import Nodes
 
@@ -142,14 +151,21 @@ def _solve_tasks(
         len(sample.masses),
     ):
         start = None
+    pairs = SmallPairs.of(plan)
 
     def solve_batch(indices: range) -> list[Fit]:
         # Targets on the same rows of a Hilbert space share a factorisation.
         fits, systems, shared = [], SystemSolver(), sample.space(p)
         shared = shared.summed() if len(indices) > 1 else shared
         joint = {} if start else _joint_starts(plan, shared, indices)
-        for index in progress.while_wanted(indices):
-            task, earlier = plan.tasks[index], start.fits[index] if start else None
+        found = pairs.fits(indices) if pairs else itertools.repeat(None)
+        for index, fit in zip(progress.while_wanted(indices), found, strict=False):
+            if fit and fit.status == "converged":
+                with progress.problem(index, count) as report:
+                    report(fit.objective, fit.gap, Method.KERNEL_ROWS)
+                fits.append(fit)
+                continue
+            task, earlier = plan.tasks[index], start.fits[index] if start else fit
             space = shared
             if task.rows is not None or (earlier and not shared.hilbert):
                 eta = earlier.eta if start and earlier and p == start.p else None
@@ -166,7 +182,11 @@ def _solve_tasks(
                 fits.append(_finish(plan, index, problem, solution, options, limits))
         return fits
 
-    return _in_batches(solve_batch, plan) if count > 1 else solve_batch(range(1))
+    if count == 1:
+        return solve_batch(range(1))
+    suits = _THREADED_ROWS[0] < plan.rows_of_a_pair < _THREADED_ROWS[1]
+    step = _BATCH if suits and count >= _THREADED_TASKS else count
+    return _in_batches(solve_batch, plan, pairs.step if pairs else step)
 
 
 def _joint_starts(
@@ -185,20 +205,20 @@ def _joint_starts(
     return dict(zip(indices, points, strict=True)) if points else {}
 
 
-def _in_batches(solve_batch: Callable[[range], list[Fit]], plan: Plan) -> list[Fit]:
-    """Return a fit for each task, on as many threads as pay or jobs as asked for."""
+def _in_batches(
+    solve_batch: Callable[[range], list[Fit]], plan: Plan, step: int
+) -> list[Fit]:
+    """Return a fit for each task: so many at a time on threads, or as jobs ask."""
     tasks, n_jobs = plan.tasks, plan.settings.n_jobs
     jobs, numbers = min(effective_n_jobs(n_jobs), len(tasks)), range(len(tasks))
-    size = np.mean([0 if task.rows is None else len(task.rows) for task in tasks])
-    suits_threads = _THREADED_ROWS[0] < size < _THREADED_ROWS[1]
-    if n_jobs is None and jobs == 1 and suits_threads and len(tasks) >= _THREADED_TASKS:
+    if n_jobs is None and jobs == 1:
         config = get_config()  # Each thread has its own.
 
         def solve_span(span: slice) -> list[Fit]:
             with config_context(**config):
                 return solve_batch(numbers[span])
 
-        parts = map_blocks(solve_span, spans(len(tasks), _BATCH))
+        parts = map_blocks(solve_span, spans(len(tasks), step))
         return [fit for part in parts for fit in part]
     batches = [numbers[first::jobs] for first in range(jobs)]
     fits = Parallel(n_jobs, prefer="threads")(map(delayed(solve_batch), batches))

@@ -1,6 +1,7 @@
 """Elementwise loops that BLAS cannot express, written so that LLVM vectorises them."""
 
 import functools
+import inspect
 import math
 import pickle
 from collections.abc import Callable, Sequence
@@ -33,7 +34,7 @@ def compiled(
     """Compile a loop that releases the GIL, and cache it on disk where possible.
 
     A sum or a maximum only vectorises if its finite terms may be ``reordered``. Call
-    the result from Python; a loop's own helpers take ``numba.njit``.
+    the result from Python, or through ``nested``; a loop's helpers take ``numba.njit``.
     """
     options: dict[str, Any] = {
         "nogil": True,
@@ -56,6 +57,13 @@ def compiled(
             return loop(*arguments, **keywords)
 
     return call
+
+
+def nested(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a ``compiled`` loop as a helper of another."""
+    return numba.njit(
+        inspect.unwrap(loop), fastmath={"contract", "nsz"}, error_model="numpy"
+    )
 
 
 @summing

@@ -5,26 +5,26 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from sklearn_rkbs._backend.arrays import Array
+from sklearn_rkbs._backend.arrays import Array, Indices, take
 from sklearn_rkbs._linalg import lanes
 from sklearn_rkbs._linalg.compiled import compiled, inlined
 from sklearn_rkbs._linalg.lanes import at
 
 
 class RowKernel(NamedTuple):
-    """exp(-|x - y|^2) on some points; or, given a degree, (x.y + offset)^degree."""
+    """exp(-|x - y|^2) on scaled points; or, given a degree, (x.y + offset)^degree."""
 
     #: In float64, on the host.
     points: Array
     degree: int = 0
     offset: float = 0.0
+    #: One for all inputs, or one for each; None for 1.
+    scales: Array = None
 
-    @property
-    def diagonal(self) -> Array:
-        """The kernel of each point with itself."""
-        if not self.degree:
-            return np.ones(len(self.points))
-        return (np.vecdot(self.points, self.points) + self.offset) ** self.degree
+    def scaled(self, rows: Indices | None = None) -> Array:
+        """Return some of the points as the formula reads them; None for all."""
+        points = take(self.points, rows)
+        return points if self.scales is None else points * self.scales
 
 
 @numba.njit

@@ -120,6 +120,12 @@ class BoxLoss(Loss):
     def quadratic(self) -> bool:
         return bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
 
+    @property
+    def table(self) -> Vector:
+        """A row each for the targets, lower and upper bounds, and the ridge or 0."""
+        ridge = np.zeros(len(self.targets)) if self.ridge is None else self.ridge
+        return np.array([self.targets, self.lower, self.upper, ridge])
+
     def value(self, z: Vector) -> float:
         excess = self._excess(self.targets - z)
         if self.ridge is None:

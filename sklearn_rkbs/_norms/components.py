@@ -37,8 +37,6 @@ from sklearn_rkbs.exceptions import IndefiniteKernelError
 _SINGLE_FEATURES = 2**17
 # More entries than this are recomputed, unless a row has more inputs than that.
 _STORED_FEATURES, _CHEAP_INPUTS = 2**23, 64
-# So many stored features are copied at no cost beside a solve.
-_SCALED = 2**17
 # Band matrices are kept while all of them together have at most this many entries.
 _STACKED_ENTRIES = 2**21
 # With more rows, solves read too few entries for the whole matrices to pay.
@@ -255,9 +253,9 @@ class FeatureComponents(Components):
 
     def row_kernel(self, weights: Vector) -> RowKernel | None:
         source = self.features.source
-        if self.features.compute or not _is_double(source) or source.size > _SCALED:
+        if self.features.compute or not _is_double(source):
             return None
-        return RowKernel(source * np.sqrt(weights)[self.groups], 1)
+        return RowKernel(source, 1, 0.0, np.sqrt(weights)[self.groups])
 
     def store(self) -> RowMatrix:
         """Keep the features in float64 from now on, if they fit, and return them."""

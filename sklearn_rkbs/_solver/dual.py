@@ -23,6 +23,7 @@ from sklearn_rkbs._solver import (
     feature_space,
     group_newton,
     interior_point,
+    kernel_batches,
     kernel_rows,
     methods,
     newton,
@@ -47,6 +48,10 @@ STRIDE = 30.0
 PRIMAL_STEPS = {
     Method.GROUP_NEWTON: group_newton.steps,
     Method.INTERIOR_POINT: interior_point.steps,
+}
+_SMO_RUNS = {
+    Method.KERNEL_ROWS: kernel_rows.descend,
+    Method.KERNEL_BATCHES: kernel_batches.descend,
 }
 # With max_iter=-1. A guard: solves end well before, by their gap or their patience.
 _MOST_STEPS = 1000
@@ -175,8 +180,9 @@ def _steps(
 ) -> Iterator[list[Method]]:
     if method in PRIMAL_STEPS:
         return _primal_steps(method, problem, records)
-    take = _row_steps if method is Method.KERNEL_ROWS else _dual_steps
-    return take(problem, records)
+    if method in _SMO_RUNS:
+        return _smo_steps(method, problem, records)
+    return _dual_steps(problem, records)
 
 
 def _primal_steps(
@@ -189,10 +195,16 @@ def _primal_steps(
         yield []
 
 
-def _row_steps(problem: Problem, records: Records) -> Iterator[list[Method]]:
-    """Run ``kernel_rows``, which counts as one step."""
+def _smo_steps(
+    method: Method, problem: Problem, records: Records
+) -> Iterator[list[Method]]:
+    """Run SMO on all rows, which counts as one step."""
     if not records.converged:
-        point = kernel_rows.descend(problem, records.best.point, records.allowed)
+        # A lower objective may keep at least this share of itself as its gap.
+        most = min(records.best.objective, problem.scale) or 1.0
+        point = _SMO_RUNS[method](
+            problem, records.best.point, records.allowed(most) / most
+        )
         records.offer(certify(problem, point))
         yield []
 

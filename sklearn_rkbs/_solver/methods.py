@@ -24,6 +24,8 @@ Method             Serves                        Because
 ``kernel_rows``    A box loss and one Gaussian   Few steps are needed, and in one
                    or polynomial kernel, on      compiled loop they cost the least.
                    some thousand rows
+``kernel_batches`` The same with a Gaussian      Its rows are cheap only as matrix
+                   on many inputs                products.
 ``dual``           Every problem                 The dual is convex, and its quadratic
                                                  model is a Hilbert-space problem.
 ``continuation``   A solve that stalled far off  A strong penalty is an easy start.
@@ -56,8 +58,8 @@ from sklearn_rkbs.regularizers import Regularizer
 WHOLE_ROWS = 512
 # With more rows or more entries, sweeps leave the cache, and blocks on threads win.
 _SWEPT_ROWS, _SWEPT_ENTRIES = 3200, 2**17
-#: With more inputs, kernel rows are computed in batches.
-MANY_INPUTS = 96
+# With more inputs, kernel rows are computed in batches.
+_MANY_INPUTS = 96
 # Those are all kept, which takes up to 275 MiB.
 _BATCHED_ROWS = 6000
 # A polynomial kernel with so large an entry takes too many steps.
@@ -77,6 +79,7 @@ class Method(StrEnum):
     GROUP_NEWTON = "primal group Newton"
     INTERIOR_POINT = "interior point"
     KERNEL_ROWS = "SMO on kernel rows"
+    KERNEL_BATCHES = "SMO on batches of kernel rows"
     DUAL = "dual Newton"
     CONTINUATION = "continuation"
     STIFF = "Newton in the coefficients"
@@ -124,20 +127,23 @@ def for_steps(problem: Problem, start: Element) -> list[Method]:
             return [*primal, Method.DUAL]
     kernel = problem.space.row_kernel if loss.has_bounds else None
     plain = problem.has_plain_intercept or not problem.design.size
-    if kernel and plain and _suits_sweeps(kernel):
-        return [Method.KERNEL_ROWS, Method.DUAL]
-    return [Method.DUAL]
-
-
-def _suits_sweeps(kernel: RowKernel) -> bool:
+    if not (kernel and plain):
+        return [Method.DUAL]
     rows, inputs = kernel.points.shape
-    if inputs > MANY_INPUTS:
-        return not kernel.degree and rows <= _BATCHED_ROWS
-    if not (rows <= _SWEPT_ROWS and 0 < rows * inputs <= _SWEPT_ENTRIES):
+    if inputs > _MANY_INPUTS and not kernel.degree and rows <= _BATCHED_ROWS:
+        return [Method.KERNEL_BATCHES, Method.DUAL]
+    return [Method.KERNEL_ROWS] * suits_sweeps(kernel, rows) + [Method.DUAL]
+
+
+def suits_sweeps(kernel: RowKernel, rows: int) -> bool:
+    """Tell whether ``kernel_rows`` serves so many of a kernel's points."""
+    inputs = kernel.points.shape[1]
+    few = rows <= _SWEPT_ROWS and inputs <= _MANY_INPUTS
+    if not (few and 0 < rows * inputs <= _SWEPT_ENTRIES):
         return False
     if not kernel.degree:
         return True
-    largest = squared_lengths(kernel.points).max() + kernel.offset
+    largest = squared_lengths(kernel.scaled()).max() + kernel.offset
     return bool(largest < _LARGE_ENTRY ** (1 / kernel.degree))
 
 

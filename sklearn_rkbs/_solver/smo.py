@@ -9,10 +9,8 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg import lanes
 from sklearn_rkbs._linalg.compiled import compiled, inlined
-from sklearn_rkbs._linalg.elementwise import plain
 from sklearn_rkbs._linalg.lanes import at
 from sklearn_rkbs._linalg.tiles import (
-    RowKernel,
     distances,
     new_tile,
     powers,
@@ -58,25 +56,25 @@ class KernelRows(NamedTuple):
     #: The one place that was filled last.
     last: Indices
 
-    @classmethod
-    def of(cls, kernel: RowKernel, room: int) -> KernelRows:
-        """Return the rows with none kept yet.
-
-        With no room, the caller places rows, and must hold the other entries still.
-        """
-        points, form = plain(kernel.points), (int(kernel.degree), float(kernel.offset))
-        unset = np.full(len(points), -1), np.full(room, -1), np.full(1, -1)
-        tiles = _tiles(points if room else points[:0])
-        return cls(points, *form, kernel.diagonal, tiles, *unset)
-
 
 @compiled
-def _tiles(points: Vector) -> Vector:
-    width, count = points.shape[1], lanes.count(points)
-    tiles = new_tile(-(-len(points) // count) * width, points)
-    for j in range(0, len(points), count):
+def none_kept(points: Vector, degree: int, offset: float, room: int) -> KernelRows:
+    """Return the rows of a kernel, with room for so many.
+
+    With no room, the caller places rows, and must hold the other entries still.
+    """
+    (size, width), count = points.shape, lanes.count(points)
+    tiled, diagonal = size if room else 0, np.ones(size)
+    tiles = new_tile(-(-tiled // count) * width, points)
+    for j in range(0, tiled, count):
         transpose_into(tiles[j // count * width :][:width], points, j)
-    return tiles
+    for i in range(size if degree else 0):
+        base = offset
+        for k in range(width):
+            base += points[i, k] ** 2
+        diagonal[i] = base**degree
+    places, owners, last = np.full(size, -1), np.full(room, -1), np.full(1, -1)
+    return KernelRows(points, degree, offset, diagonal, tiles, places, owners, last)
 
 
 def room_for(rows: int, size: int, dtype: np.dtype) -> Vector:

@@ -241,7 +241,7 @@ class Polynomial(Kernel):
     def row_kernel(self, Z: Vector) -> RowKernel | None:
         if not (self.definite and self.degree > 0):
             return None
-        return RowKernel(Z * self.gamma**0.5, int(self.degree), self.coef0)
+        return RowKernel(Z, int(self.degree), self.coef0, self.gamma**0.5)
 
     def block(self, A: Array, B: Array) -> Array:
         base = inner_products(A, B)
