@@ -20,6 +20,7 @@ SECTIONS = {
         kernel_machines.many_inputs,
         kernel_machines.other_kernels,
         kernel_machines.kernel_ridge,
+        kernel_machines.weak_ridge,
         kernel_machines.nodes_on_many_rows,
         linear.text,
         linear.lasso,

@@ -59,12 +59,14 @@ def set_aside():
 
 def many_classes():
     comparison = Comparison("SVC fit, many classes")
-    for name in ("optdigits", "penbased", "satimage", "letter"):
-        X, y = standardised(name, 12_000)
+    for name, rows in product(
+        ("optdigits", "penbased", "satimage", "letter"), (2000, 8000)
+    ):
+        X, y = standardised(name, rows)
         machines(name, 1)[0].fit(X[:1000], y[:1000])
         for C in (1, 30):
             times = [timed(partial(m.fit, X, y))[0] for m in machines(name, C)]
-            comparison.add(f"{name} {X.shape} C={C}", *times)
+            comparison.add(f"{name} {X.shape} C={C}", *times, len(y) >= 4000)
     comparison.close()
 
 
@@ -129,20 +131,29 @@ def _against_libsvm(cases):
 
 
 def kernel_ridge():
-    comparison = Comparison("KernelRidge fit")
-    for name, rows in [
-        ("ccpp", None),
-        ("compactiv", 6000),
-        ("puma32h", None),
-        ("winequality_white", None),
-        ("diamonds", 12_000),
-    ]:
+    names = {
+        "ccpp": None,
+        "compactiv": 6000,
+        "puma32h": None,
+        "winequality_white": None,
+        "diamonds": 12_000,
+    }
+    _against_kernel_ridge("KernelRidge fit", names, (1.0, 0.01))
+
+
+def weak_ridge():
+    names = dict.fromkeys(["ccpp", "compactiv", "puma32h", "diamonds"], 6000)
+    _against_kernel_ridge("KernelRidge fit, a weak penalty", names, (1e-4, 1e-6))
+
+
+def _against_kernel_ridge(title, most_rows, alphas):
+    comparison = Comparison(title)
+    for (name, rows), alpha in product(most_rows.items(), alphas):
         X, y = standardised(name, rows)
-        for alpha in (1.0, 0.01):
-            ours = BanachKernelRidge(alpha, kernel="rbf", fit_intercept=False)
-            peer = KernelRidge(alpha, kernel="rbf")
-            times = [timed(partial(model.fit, X, y))[0] for model in (ours, peer)]
-            comparison.add(f"{name} {X.shape} alpha={alpha}", *times)
+        ours = BanachKernelRidge(alpha, kernel="rbf", fit_intercept=False)
+        peer = KernelRidge(alpha, kernel="rbf")
+        times = [timed(partial(model.fit, X, y))[0] for model in (ours, peer)]
+        comparison.add(f"{name} {X.shape} alpha={alpha}", *times)
     comparison.close()
 
 

@@ -27,7 +27,6 @@ from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.metric import DiagonalMetric, Metric
 from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.preconditioners import (
-    LAST_ATTEMPT,
     Attempt,
     DiagonalInverse,
     nystroem,
@@ -45,6 +44,9 @@ DIRECT_ROWS = 2000
 # From so many rows on, a few landmarks precondition features whose diagonal is within
 # this multiple of the ridge.
 _FEW_ROWS, _MILD = 500, 40
+# Landmarks that miss this multiple of the ridge may be too few. From the second on, so
+# are as many as cost less than a factor.
+_DOUBTFUL, _HOPELESS = 0.5, 100
 # The mean of the diagonal only sets scales, so a few rows are enough.
 _DIAGONAL_ROWS = 32
 
@@ -88,7 +90,7 @@ class Gram(ABC):
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         """Yield ever better and dearer inverses of ``H + diag(ridge)``."""
-        yield DiagonalInverse(1 / (ridge + self.mean_diagonal)), LAST_ATTEMPT
+        yield Attempt(DiagonalInverse(1 / (ridge + self.mean_diagonal)))
 
     def rotated(self, rotation: sparse.csr_array) -> Gram:
         """Return ``rotation @ H @ rotation.T``."""
@@ -143,13 +145,22 @@ class BlockGram(Gram):
         itemsize = 4 if self.single else 8
         factorable = self.size**2 * itemsize <= STORED_BYTES
         if self.size > (DIRECT_ROWS // 2 if self.single else DIRECT_ROWS):
-            most = STORED_BYTES // (8 * self.size)
-            rank = self.usual_rank
-            yield nystroem(self, ridge, rank), self._cost_of_factor()
-            if not factorable:
-                yield nystroem(self, ridge, min(4 * rank, most)), LAST_ATTEMPT
+            budget, rank = self._cost_of_factor(), self.usual_rank
+            inverse, missed = nystroem(self, ridge, rank)
+            more = (
+                factorable and _DOUBTFUL < missed < _HOPELESS and 10 * rank < self.size
+            )
+            yield Attempt(inverse, budget // (1 + more), missed > _DOUBTFUL)
+            del inverse
+            if more:
+                yield Attempt(
+                    nystroem(self, ridge, 5 * rank // 2)[0], budget // 2, True
+                )
+            elif not factorable:
+                rank = min(4 * rank, STORED_BYTES // (8 * self.size))
+                yield Attempt(nystroem(self, ridge, rank)[0])
         if factorable:
-            yield Cholesky(self.block(None, None), ridge).solve, _EXACT_ATTEMPT
+            yield Attempt(Cholesky(self.block(None, None), ridge).solve, _EXACT_ATTEMPT)
 
     def _cost_of_factor(self) -> int:
         """Return about how many products cost as much as a Cholesky factor."""
@@ -322,12 +333,16 @@ class FeatureGram(BlockGram):
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
         if self._tall and self.features.width**2 * 8 <= STORED_BYTES:
             trace = self.size * self.mean_diagonal
-            yield woodbury(self.features, self.metric, ridge, trace), _EXACT_ATTEMPT
+            yield Attempt(
+                woodbury(self.features, self.metric, ridge, trace), _EXACT_ATTEMPT
+            )
             return
         mild = self.mean_diagonal < _MILD * ridge.mean()
         if mild and self.single and _FEW_ROWS < self.size <= DIRECT_ROWS // 2:
             # Forming the matrix would cost as much as dozens of products.
-            yield nystroem(self, ridge, int(2.5 * self.size**0.5)), self.size // 30
+            yield Attempt(
+                nystroem(self, ridge, int(2.5 * self.size**0.5))[0], self.size // 30
+            )
         yield from super().inverses(ridge)
 
     def _cost_of_factor(self) -> int:

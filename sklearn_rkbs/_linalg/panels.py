@@ -148,8 +148,8 @@ class _StoredCells(Gram):
         ladders = [triangle.inverses(ridge[rows]) for rows, triangle in self.parts]
         attempts = map_blocks(next, ladders, self.threaded)
         while True:
-            inverses, budgets = zip(*attempts, strict=True)
-            yield self._joined(inverses), max(budgets)
+            inverses, budgets, doubts = zip(*attempts, strict=True)
+            yield Attempt(self._joined(inverses), max(budgets), all(doubts))
             better = [next(ladder, None) for ladder in ladders]
             if not any(better):
                 return
@@ -197,8 +197,9 @@ class _Submatrix(Gram):
         # A large enough ridge takes the other rows out of the system.
         padded = np.full(self.gram.size, _ABSENT * (ridge.max() + self.mean_diagonal))
         padded[self.rows] = ridge
-        for inverse, budget in self.gram.inverses(padded):
-            yield partial(_on_rows, inverse, self.rows, len(padded)), budget
+        for attempt in self.gram.inverses(padded):
+            inverse = partial(_on_rows, attempt.inverse, self.rows, len(padded))
+            yield attempt._replace(inverse=inverse)
 
 
 def _on_rows(inverse: Inverse, rows: Indices, size: int, values: Vector) -> Vector:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,13 +24,19 @@ from sklearn_rkbs._linalg.rows import RowMatrix, systematic_sample
 
 #: Applies an approximate inverse to a vector.
 type Inverse = Callable[[Vector], Vector]
-#: An approximate inverse, and the iterations to give it before building a better one.
-type Attempt = tuple[Inverse, int]
 
-#: The iterations that an inverse gets when there is no better one to build.
-LAST_ATTEMPT = 300
 # What landmarks miss at a row is partly shared with its neighbours. This much is not.
 _MISSED_SHARE = 0.3
+
+
+class Attempt(NamedTuple):
+    """An approximate inverse, and how long to use it before building a better one."""
+
+    inverse: Inverse
+    #: In iterations. The default is for one that has no successor.
+    budget: int = 300
+    #: Whether it is given up once it seems to need more than that many further ones.
+    doubtful: bool = False
 
 
 class Entries(Protocol):
@@ -76,18 +82,23 @@ def woodbury(
     return solve
 
 
-def nystroem(gram: Entries, ridge: Vector, rank: int) -> Inverse:
-    """Return the inverse for H's approximation by about so many landmarks."""
+def nystroem(gram: Entries, ridge: Vector, rank: int) -> tuple[Inverse, float]:
+    """Return the inverse for so many landmarks, and what they miss over the ridge.
+
+    With that ratio r, a solve takes some 30 sqrt(r) iterations; fewer if no eigenvalue
+    of H is near 0.
+    """
     # A row with more ridge than kernel matters that much less to the system.
     weights, trace = 1 / (ridge + gram.mean_diagonal), gram.size * gram.mean_diagonal
     features, missed = nystroem_features(gram, weights, rank)
+    ratio = float((missed / ridge).mean()) / _MISSED_SHARE
     ridge = ridge + missed  # What the landmarks miss acts like more ridge.
     # The ridge must be clear of what float32 adds to the moment.
     single = gram.single and float(ridge.min()) > 3e-6 * trace
     matrix = RowMatrix(
         with_precision(features, single), features.shape[1], None, single
     )
-    return woodbury(matrix, DiagonalMetric(), ridge, trace)
+    return woodbury(matrix, DiagonalMetric(), ridge, trace), ratio
 
 
 def nystroem_features(

@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector
 from sklearn_rkbs._linalg.elementwise import squared_lengths
 from sklearn_rkbs._linalg.gram import FeatureGram
-from sklearn_rkbs._linalg.preconditioners import LAST_ATTEMPT, Attempt, DiagonalInverse
+from sklearn_rkbs._linalg.preconditioners import Attempt, DiagonalInverse
 
 # With fewer columns, a factor in their space costs no more than iterating.
 _WIDE = 1000
@@ -83,5 +83,5 @@ class SparseGram(FeatureGram):
         return rows @ (transposed @ values) - less * (less @ values)
 
     def inverses(self, ridge: Vector) -> Iterator[Attempt]:
-        yield DiagonalInverse(1 / (ridge + self.diagonal)), LAST_ATTEMPT
+        yield Attempt(DiagonalInverse(1 / (ridge + self.diagonal)))
         yield from super().inverses(ridge)

@@ -20,6 +20,8 @@ from sklearn_rkbs._linalg.preconditioners import Inverse
 _WORTH_KEEPING = 300
 # So is one whose ridges have since moved by this much in logarithm, on average.
 _MOST_DRIFT = 0.8
+# So many iterations show at what rate the error falls.
+_TRIAL = 12
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,9 @@ class SystemSolver:
         budget = 4 + min(len(system.ridge), 3000) // 70
         if self._inverse is None or not iterate.improve(self._inverse, budget):
             self._inverse = None  # Free the old inverse before building the next.
-            for inverse, budget in self._part.inverses(system.ridge):
-                self._inverse, self._built = inverse, system.ridge
-                if iterate.improve(inverse, budget):
+            for attempt in self._part.inverses(system.ridge):
+                self._inverse, self._built = attempt.inverse, system.ridge
+                if iterate.improve(*attempt):
                     break
         return iterate.x, iterate.b, iterate.product
 
@@ -126,8 +128,8 @@ class _Iterate:
         self.product += length * product
         self.residual -= length * (product + self.system.ridge * direction)
 
-    def improve(self, inverse: Inverse, budget: int) -> bool:
-        """Iterate at most ``budget`` times, and tell whether the goal was reached."""
+    def improve(self, inverse: Inverse, budget: int, doubtful: bool = False) -> bool:
+        """Iterate as an ``Attempt`` says, and tell whether the goal was reached."""
         design = self.system.design
         eliminate = _elimination(design, inverse)
 
@@ -146,7 +148,14 @@ class _Iterate:
             if self._error() <= self.goal:
                 return True
         direction, previous = np.zeros_like(self.x), np.inf
-        for _ in range(budget):
+        first = least = self._error()
+        for number in range(budget * (1 + doubtful)):
+            least = min(least, self._error())
+            if doubtful and number >= max(_TRIAL, budget // 8):
+                # The error falls about geometrically, though not steadily.
+                share = number / (number + budget)
+                if least > first ** (1 - share) * self.goal**share:
+                    return False
             step = precondition(0.0)
             energy = float(step @ self.residual)
             if self._error() <= self.goal or not energy > 0:

@@ -16,6 +16,7 @@ from sklearn_rkbs._backend.arrays import (
     Vector,
     dense,
     like,
+    on_host,
     take,
     to_host,
     with_precision,
@@ -24,7 +25,7 @@ from sklearn_rkbs._linalg.elementwise import inner_products
 from sklearn_rkbs._linalg.factors import lower_factor
 from sklearn_rkbs._linalg.gram import DIRECT_ROWS, DenseGram, FeatureGram, Gram
 from sklearn_rkbs._linalg.nufft import TransformedFeatures
-from sklearn_rkbs._linalg.pairwise import Pairwise
+from sklearn_rkbs._linalg.pairwise import Pairwise, kernel_matrix
 from sklearn_rkbs._linalg.panels import CellGram
 from sklearn_rkbs._linalg.rows import RowMatrix
 from sklearn_rkbs._linalg.sparse import SparseGram, is_wide_and_sparse
@@ -193,6 +194,10 @@ class BandComponents(Components):
             mean = -terms.overall * (mixture @ lifted[kept])
             centred = lifted[kept] - np.outer(mixture / each, mean)
             low_rank, signs = centred.T * np.sqrt(np.abs(each)), np.sign(each)
+        (_, rows), *others = self.bands
+        costly = not others and on_host(rows) and rows.shape[1] > _CHEAP_INPUTS
+        if costly and self.size <= DIRECT_ROWS and not single and self._stack is None:
+            self._stack = self._matrices()  # It is about to be factored in any case.
         if self._stack is not None:
             matrix = (
                 np.tensordot(eta, self._stack, 1) if len(eta) > 1 else self._stack[0]
@@ -220,9 +225,12 @@ class BandComponents(Components):
             self.size <= _STACKED_ROWS
             and len(self.bands) * self.size**2 <= _STACKED_ENTRIES
         )
-        if not small:
-            return None
-        return np.array([to_host(kernel.block(Z, Z)) for kernel, Z in self.bands])
+        return self._matrices() if small else None
+
+    def _matrices(self) -> Vector:
+        return np.array(
+            [to_host(kernel_matrix([(1.0, k.block, Z, Z)])) for k, Z in self.bands]
+        )
 
     @cached_property
     def _halved(self) -> Sequence[tuple[BandKernel, Array]]:

@@ -20,11 +20,13 @@ from sklearn_rkbs._linalg.nufft import (
     pair_cost,
     pair_sums,
 )
-from sklearn_rkbs._linalg.preconditioners import LAST_ATTEMPT, Attempt, DiagonalInverse
+from sklearn_rkbs._linalg.preconditioners import Attempt, DiagonalInverse
 from sklearn_rkbs._norms.weighting import HessianTerms
 
 # Up to so many rows, writing the matrix out costs no more than iterating.
 _WRITTEN_ROWS = 400
+# A guard on the iterations that a diagonal inverse gets.
+_MOST_ITERATIONS = 3000
 
 
 class NodeTerms(NamedTuple):
@@ -91,6 +93,6 @@ class NodeGram(FeatureGram):
         assert isinstance(self.features, TransformedFeatures)
         order = min(self.size, self.features.width)
         factor = order**2 * (FLOP_COST * order / 3 + 100)
-        budget = int(min(factor / self.features.transform.cost / 2, 10 * LAST_ATTEMPT))
-        yield DiagonalInverse(1 / (ridge + self.mean_diagonal)), budget
+        budget = int(min(factor / self.features.transform.cost / 2, _MOST_ITERATIONS))
+        yield Attempt(DiagonalInverse(1 / (ridge + self.mean_diagonal)), budget)
         yield from super().inverses(ridge)

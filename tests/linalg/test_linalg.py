@@ -7,15 +7,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
+from sklearn.kernel_ridge import KernelRidge
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_rkbs import BanachKernelRidge, BanachSVC
 from sklearn_rkbs._backend.threads import for_blocks
 from sklearn_rkbs._fit.rows import TrainingRows
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines, decay, submatrix
+from sklearn_rkbs._linalg.factors import Cholesky
 from sklearn_rkbs._linalg.gram import DenseGram, KernelGram
 from sklearn_rkbs._linalg.panels import CellGram
 from sklearn_rkbs._linalg.preconditioners import nystroem_features
+from sklearn_rkbs._linalg.systems import SaddleSystem, SystemSolver
 from sklearn_rkbs._solver.working_sets import HeldBlock, HeldColumns
 from sklearn_rkbs.measures import Nodes
 from sklearn_rkbs.measures.kernels import Gaussian, Laplacian, Polynomial, Sinc
@@ -177,3 +180,28 @@ def test_landmarks_of_a_constant_kernel(entry):
     K, y = np.full((2100, 2100), entry), np.arange(2100.0)
     model = BanachKernelRidge(1, kernel="precomputed").fit(K, y)
     assert model.objective_ == pytest.approx(len(y) * y.var(), rel=model.tol)
+
+
+@pytest.mark.parametrize(("inputs", "factored"), [(3, False), (7, True)])
+def test_a_weak_ridge_soon_gets_a_better_inverse(inputs, factored, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(3700, inputs))
+    K, y = Gaussian(0.6)(X), np.sin(X.sum(axis=1))
+    ridge, dense, products, factors = np.full(len(X), 1e-6), DenseGram(K), [], []
+    monkeypatch.setattr(dense, "multiply", lambda v: products.append(1) or K @ v)
+    monkeypatch.setattr(
+        "sklearn_rkbs._linalg.gram.Cholesky",
+        lambda *a: factors.append(1) or Cholesky(*a),
+    )
+    noisy = y + np.random.default_rng(1).normal(size=len(y))
+    system = SaddleSystem(dense, None, ridge, np.zeros((len(X), 0)), noisy, np.zeros(0))
+    x, *_ = SystemSolver().solve(system, 1e-4)
+    assert np.linalg.norm(K @ x + ridge * x - noisy) <= 1e-4 * np.linalg.norm(noisy)
+    assert (len(products) < 50, bool(factors)) == (True, factored)
+
+
+def test_a_ridge_on_many_inputs_computes_its_matrix_once(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(700, 120))
+    peer = KernelRidge(0.1, kernel="rbf").fit(X, X[:, 0])
+    monkeypatch.setattr(Gaussian, "product", None)
+    model = BanachKernelRidge(0.1, kernel="rbf", fit_intercept=False).fit(X, X[:, 0])
+    assert_allclose(model.dual_coef_, peer.dual_coef_, atol=1e-10)

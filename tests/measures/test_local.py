@@ -66,7 +66,7 @@ def test_stored_cells_multiply_and_invert_as_the_matrix(monkeypatch, rows):
     assert_allclose(part.multiply(v), (blocks + low_rank[at] @ low_rank[at].T) @ v)
     matrix = 2 * masked(Laplacian())(X, X) + low_rank @ low_rank.T
     assert_allclose(operator.multiply(v[:9], np.arange(9)), matrix[:, :9] @ v[:9])
-    *_, (inverse, _) = part.inverses(np.ones(len(v)))
+    *_, (inverse, *_) = part.inverses(np.ones(len(v)))
     assert_allclose(inverse(v), np.linalg.solve(blocks + np.eye(len(v)), v))
 
 

@@ -235,11 +235,11 @@ class MatrixGram(Gram):
             steps = multiplications / (3 * observations.work + _ITERATION_OVERHEAD)
             return int(min(steps, _MOST_ITERATIONS))
 
-        inverse, _ = next(super().inverses(ridge))
+        inverse = next(super().inverses(ridge)).inverse
         if isinstance(observations, Entries) and columnwise_cost(observations) < cost:
-            yield inverse, 10 + budget(columnwise_cost(observations))
+            yield Attempt(inverse, 10 + budget(columnwise_cost(observations)))
             inverse = ColumnwiseInverse(observations, element.row_gains(), ridge)
-        yield inverse, budget(cost)
+        yield Attempt(inverse, budget(cost))
         if factorable:
             F = element.features(*observations.factors())
             yield from FeatureGram(RowMatrix(F, F.shape[1])).inverses(ridge)
