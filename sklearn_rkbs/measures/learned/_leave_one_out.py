@@ -52,6 +52,13 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
     return error_gradient(inverse, errors, slopes * (len(y) * shares[:, None]))
 
 
+def squared_errors(gram: Vector, targets: Targets, noise: float) -> Vector:
+    """Return each row's weighted, squared error when it is left out."""
+    inverse = precision(gram, noise / targets.weights)
+    errors = inverse @ targets.values / inverse.diagonal()[:, None]
+    return targets.weights * np.vecdot(errors, errors)
+
+
 def outlier_factor(gram: Vector, targets: Targets, noise: float) -> float:
     """Return the factor by which gross outliers raise the squared errors; 1 if none."""
     if targets.classes:

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
@@ -12,6 +12,7 @@ from sklearn_rkbs._backend.arrays import Array, Vector, dense
 from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._columns import Schema, read_training
+from sklearn_rkbs._linalg.compiled import weighted_sum
 from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs.measures.discrete import Bands
 from sklearn_rkbs.measures.kernels import Gaussian
@@ -21,14 +22,15 @@ from sklearn_rkbs.measures.learned._cycles.measure import (
     searched_rows,
 )
 from sklearn_rkbs.measures.learned._evidence import fit_evidence
-from sklearn_rkbs.measures.learned._leave_one_out import outlier_factor
+from sklearn_rkbs.measures.learned._leave_one_out import outlier_factor, squared_errors
 from sklearn_rkbs.measures.learned._levels import gap_columns
 from sklearn_rkbs.measures.learned._mixture import Mixture
+from sklearn_rkbs.measures.learned._screening import MOST_COLUMNS, telling_columns
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows, varying
 from sklearn_rkbs.measures.learned._trends import supported_trends
 from sklearn_rkbs.measures.learned._wide import wide_bands
 from sklearn_rkbs.measures.learned._words import as_words, word_bands
-from sklearn_rkbs.measures.learned.warp import Clip
+from sklearn_rkbs.measures.learned.warp import Clip, Warp
 
 #: Input with more columns than this is wide: too wide for a curve and a scale each.
 MAX_WARPED_COLUMNS = 1000
@@ -36,6 +38,10 @@ MAX_WARPED_COLUMNS = 1000
 _SAMPLE_ROWS, _SAMPLE_ENTRIES = 30_000, 4_000_000
 # The marginal likelihood takes all its rows at once.
 _EVIDENCE_ROWS = 1500
+# Wide input is screened on so many entries. One row in so many is held out to show
+# whether that pays, which takes at least so many.
+_SCREENED_ENTRIES, _HELD_OUT, _LEAST_HELD_OUT = 2**24, 4, 10
+_CLEAR_GAIN = 0.15
 
 
 class LearnedMeasure(BaseEstimator):
@@ -202,8 +208,7 @@ def _narrow(
 
     rows = draw_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)
     targets = targets.take(rows)
-    terms = zip(bands.masses(), bands.embed(X[rows]), strict=True)
-    gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
+    gram = _gram(bands, X[rows])
     # The descent left gross outliers out, but the ridge must smooth over them.
     noise *= outlier_factor(gram, targets, noise)
     _, noise = fit_evidence(
@@ -222,8 +227,46 @@ def _wide(
         return word_bands(words, y, weights, rng)
     bands = wide_bands(X, weights, categorical)
     rows = draw_rows(y, weights, _EVIDENCE_ROWS, rng)
-    X, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
-    X = X if sparse.issparse(X) else bands.warp.transform(X)
-    grams = [kernel(X, X) for kernel in bands.kernels]
+    some, targets = X[rows].astype(np.float64), Targets.of(y[rows], weights[rows])
+    inputs = some if sparse.issparse(X) else bands.warp.transform(some)
+    grams = [kernel(inputs, inputs) for kernel in bands.kernels]
     masses, noise = fit_evidence(grams, targets.values, targets.weights)
-    return Bands(bands.kernels, masses, bands.warp), noise
+    wide = Bands(bands.kernels, masses, bands.warp), noise
+
+    # A few columns may tell more than all do. Rows that did not choose them decide.
+    seen = draw_rows(y[rows], weights[rows], len(rows) - len(rows) // _HELD_OUT, rng)
+    held = np.delete(np.arange(len(rows)), seen)
+    if len(held) < _LEAST_HELD_OUT:
+        return wide
+    trial = _screened(some[seen], y[rows[seen]], weights[rows[seen]], categorical, rng)
+    if trial is None:
+        return wide
+    errors = squared_errors(weighted_sum(masses, grams), targets, noise)[held]
+    gains = errors - squared_errors(_gram(trial[0], some), targets, trial[1])[held]
+    # Columns that tell something and yet are dropped cost more than these errors show.
+    crowded = len(trial[0].warp.columns) >= MOST_COLUMNS
+    if not gains.mean() > stats.sem(gains) + crowded * _CLEAR_GAIN * errors.mean():
+        return wide
+    return _screened(X, y, weights, categorical, rng) or wide
+
+
+def _screened(
+    X: Array, y: Vector, weights: Vector, categorical: Vector, rng: np.random.Generator
+) -> tuple[Bands, float] | None:
+    """Return ``_narrow`` of the columns that tell something on their own, if any do."""
+    rows = draw_rows(
+        y, weights, max(_SCREENED_ENTRIES // X.shape[1], _EVIDENCE_ROWS), rng
+    )
+    columns = telling_columns(X[rows], Targets.of(y[rows], weights[rows]), categorical)
+    if not len(columns):
+        return None
+    bands, noise = _narrow(X[:, columns], y, weights, categorical[columns], rng)
+    if not isinstance(warp := bands.warp, Warp):
+        return None
+    warp.set_params(n_features=X.shape[1], columns=columns[warp.columns])
+    return bands, noise
+
+
+def _gram(bands: Bands, X: Array) -> Vector:
+    terms = zip(bands.masses(), bands.embed(X), strict=True)
+    return kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])

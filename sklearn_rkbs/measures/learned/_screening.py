@@ -1,0 +1,74 @@
+"""Which of very many columns say something about the targets, each on its own."""
+
+import numpy as np
+from scipy import sparse, stats
+
+from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector, dense
+from sklearn_rkbs._backend.threads import map_blocks, spans
+from sklearn_rkbs.measures.learned._targets import Targets
+
+#: At most so many columns are kept, of which about this share is there by chance.
+MOST_COLUMNS, _FALSE_DISCOVERIES = 100, 0.2
+# Numbers are cut at the quartiles of a few rows.
+_QUANTILES, _CUTTING_ROWS = (0.25, 0.5, 0.75), 256
+# The mean of fewer rows is too far from normal to be tested.
+_LEAST_ROWS = 5
+_BLOCK_ENTRIES = 2**18
+
+
+def telling_columns(X: Array, targets: Targets, categorical: Vector) -> Indices:
+    """Return those whose quartiles or levels differ in their targets, beyond chance."""
+    if sparse.issparse(X):
+        X = sparse.csc_array(X)
+    columns = np.flatnonzero(np.ravel((X != 0).sum(axis=0)) >= _LEAST_ROWS)
+    if not (len(columns) and targets.values.size):
+        return columns[:0]
+    terms = _terms(targets)
+
+    def surprises(span: slice) -> Vector:
+        block = dense(X[:, columns[span]]).astype(np.float64, copy=False)
+        return _surprises(_bins(block, categorical[columns[span]]), terms)
+
+    blocks = spans(len(columns), _BLOCK_ENTRIES // X.shape[0])
+    surprise = np.concatenate(map_blocks(surprises, blocks))
+    found = stats.false_discovery_control(stats.norm.sf(surprise)) <= _FALSE_DISCOVERIES
+    best = np.argsort(-surprise, kind="stable")[: min(found.sum(), MOST_COLUMNS)]
+    return np.sort(columns[best])
+
+
+def _terms(targets: Targets) -> Vector:
+    """Return an orthonormal basis of the weighted, centred ranks of the targets."""
+    ranks = stats.rankdata(targets.values, axis=0)
+    ranks -= np.average(ranks, axis=0, weights=targets.weights)
+    # Heavy rows would make the means far from normal, and so count by their roots.
+    ranks *= np.sqrt(targets.weights[:, None])
+    axes, sizes, _ = np.linalg.svd(ranks - ranks.mean(axis=0), full_matrices=False)
+    return axes[:, sizes > 1e-6 * sizes[0]]
+
+
+def _bins(X: Vector, categorical: Vector) -> Indices:
+    """Return each entry's quartile or level, from 1; and 0 at a gap."""
+    some = np.sort(X[:: -(-len(X) // _CUTTING_ROWS)], axis=0)
+    known, bins = (~np.isnan(some)).sum(axis=0), np.zeros(X.shape, np.intp)
+    for share in _QUANTILES:
+        cut = some[(share * known).astype(np.intp), np.arange(X.shape[1])]
+        # However ties fall, the commoner of two values is cut off from the other.
+        bins += np.less_equal(cut, X) if share == _QUANTILES[0] else np.less(cut, X)
+    bins[:, categorical] = np.nan_to_num(X[:, categorical])
+    return (bins + 1) * ~np.isnan(X)
+
+
+def _surprises(bins: Indices, terms: Vector) -> Vector:
+    """Return each column's chi-squared statistic, as a standard normal one."""
+    (size, width), counts = bins.shape, bins.max(axis=0) + 1
+    cells = (bins + (counts.cumsum() - counts)).ravel()
+    members = sparse.csr_array(
+        (np.ones(cells.size), cells, np.arange(size + 1) * width), (size, counts.sum())
+    )
+    rows, sums = np.bincount(cells, minlength=counts.sum()), members.T @ terms
+    owners, tested = np.arange(width).repeat(counts), rows >= _LEAST_ROWS
+    squares = np.bincount(owners, tested * np.vecdot(sums, sums) / (rows + TINY)) * size
+    freedom = np.bincount(owners, tested * (1 - rows / size)).clip(1) * terms.shape[1]
+    # Wilson and Hilferty's cube root. Unlike a p-value, it does not underflow.
+    variance = 2 / (9 * freedom)
+    return (np.cbrt(squares / freedom) - 1 + variance) / variance**0.5
