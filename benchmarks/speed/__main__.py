@@ -30,6 +30,7 @@ SECTIONS = {
         optimisers.lbfgs,
         optimisers.skglm,
         default_fits.many_targets,
+        default_fits.irrelevant_columns,
         default_fits.ten_classes,
         default_fits.default_searches,
         searches.cv_estimators,

@@ -1,11 +1,17 @@
-"""How the cost of a default fit grows with rows, classes, targets and folds."""
+"""How the cost of a default fit grows with rows, columns, classes, targets and folds."""
 
 from functools import partial
 
 import numpy as np
+from scipy.stats import gmean
 from sklearn.datasets import make_classification, make_friedman1
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
 
-from benchmarks.speed.timing import timed
+from benchmarks import tables
+from benchmarks.speed.timing import Comparison, standardised, timed
 from sklearn_rkbs import BanachKernelRidge, BanachKernelRidgeCV, BanachSVC, BanachSVCCV
 
 
@@ -40,6 +46,27 @@ def many_targets():
             seconds(BanachKernelRidge(), *targets(rows, k)) for k in (1, count)
         )
         print(f"{count} targets, {rows} rows: {many:.1f} s, {many / one:.1f} times one")
+
+
+def irrelevant_columns():
+    """Real tables of 1,000 rows, padded with shuffled copies of their columns."""
+    BanachSVC().fit(*standardised("phoneme", 600))
+    for width in (150, 1000, 2000):
+        comparison, ratios = Comparison(f"HistGradientBoosting, {width} columns"), []
+        for name in ("compactiv", "winequality_white", "puma32h", "phoneme", "magic"):
+            X, y = standardised(name, 3000)
+            copies = X[:, np.arange(X.shape[1], width) % X.shape[1]]
+            X = np.hstack([X, np.random.default_rng(0).permuted(copies, axis=0)])
+            models = BanachSVC(), HistGradientBoostingClassifier()
+            if tables.is_regression(name):
+                models = BanachKernelRidge(), HistGradientBoostingRegressor()
+            times = [timed(partial(m.fit, X[:1000], y[:1000]))[0] for m in models]
+            errors = 1 - np.array([m.score(X[1000:], y[1000:]) for m in models])
+            errors **= 0.5 if tables.is_regression(name) else 1
+            ratios.append(errors[0] / errors[1])
+            comparison.add(f"{name}, errors {errors.round(3)}", *times)
+        comparison.close()
+        print(f"  our RMSE or error rate over theirs: {gmean(ratios):.2f}")
 
 
 def ten_classes():

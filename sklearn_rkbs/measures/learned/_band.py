@@ -57,7 +57,7 @@ class Band:
     """A weighted kernel of categories and of scaled curves, perhaps whitened or mixed.
 
     ``relevance``, which all bands share, has an entry for each number and then one for
-    each category. ``scale`` is where the former start, and ``radius`` the latter.
+    each category. ``scale`` is where the former start, and ``radius`` the levels.
     """
 
     def __init__(
@@ -67,8 +67,8 @@ class Band:
         weight_tuning: Tuning,
         kernel: type[AffineKernel],
         curve: Line,
-        scale: float,
-        radius: float,
+        scale: Vector,
+        radius: Vector,
         weight: float = 1.0,
         mixed: bool = False,
         whitened: bool = False,

@@ -47,8 +47,8 @@ class Levels:
         self.shares = self.totals(
             np.outer(weights / weights.sum(), np.ones(len(sizes)))
         )
-        #: In how many categories two rows differ, on average.
-        self.differences = len(sizes) - self.shares @ self.shares
+        #: The chance that two rows differ in each category.
+        self.differences = 1 - np.bincount(self.categories, self.shares**2, len(sizes))
 
     def joined(self, kernel: Kernel, columns: Indices, radii: Vector) -> Kernel:
         """Return a kernel of numbers as one that also reads these categories."""

@@ -29,6 +29,7 @@ from sklearn_rkbs.measures.learned._curves import (
 from sklearn_rkbs.measures.learned._evidence import NOISE_RANGE, precision
 from sklearn_rkbs.measures.learned._leave_one_out import kernel_gradient
 from sklearn_rkbs.measures.learned._levels import Levels, gap_columns, repeats_levels
+from sklearn_rkbs.measures.learned._screening import first_shares
 from sklearn_rkbs.measures.learned._targets import Targets, varying
 from sklearn_rkbs.measures.learned.warp import Warp
 
@@ -72,16 +73,19 @@ class Mixture:
         line, trend = Line(self.segments), Line(self.segments)
         self.curves = [rough, smooth, line, trend]
         self.relevance = Parameter((len(self.numbers) + codes.shape[1],), _RELEVANCE)
-        # These scales put two rows at a distance of about 1.
-        deviations = target_deviation(self.segments.mode_share)
-        city_block = 1 / (np.sum(deviations**2) + 2 * levels.differences or 1)
-        euclidean = np.sqrt(city_block / 2)
+        city_block, euclidean, radius = self._first_scales(X[:, self.numbers])
         short = city_block / _SHORT_REACH
         variances = _CLASS_VARIANCES if targets.classes else _VARIANCES
-        band = partial(Band, levels, self.relevance, variances, radius=city_block)
+        band = partial(Band, levels, self.relevance, variances, radius=radius)
         self.bands = [
             band(Laplacian, rough, city_block),
-            band(Laplacian, rough, short, radius=short, weight=_SHORT_WEIGHT),
+            band(
+                Laplacian,
+                rough,
+                short,
+                radius=radius / _SHORT_REACH,
+                weight=_SHORT_WEIGHT,
+            ),
             band(MaternKernel, smooth, euclidean, mixed=True),
             band(Gaussian, line, euclidean, whitened=True),
             band(Linear, trend, euclidean, weight=_LINEAR_WEIGHT),
@@ -94,6 +98,17 @@ class Mixture:
         self.parameters += rough.parameters + smooth.parameters
         self.parameters += [p for band in self.bands for p in band.parameters]
         self.parameters = [p for p in self.parameters if p.value.size]
+
+    def _first_scales(self, numbers: Vector) -> tuple[Vector, Vector, Vector]:
+        """Return city-block and Euclidean scales, and radii: for distances near 1."""
+        levels, inputs = self.levels, np.hstack([numbers, self.levels.codes])
+        coded = np.arange(inputs.shape[1]) >= numbers.shape[1]
+        shares = first_shares(inputs, self.targets, coded)
+        deviations = target_deviation(self.segments.mode_share)
+        spreads = np.append(deviations**2, 2 * levels.differences)
+        scales = shares / (shares @ spreads or 1)
+        euclidean = shares / np.sqrt(2 * (shares**2 @ spreads or 1))
+        return scales[~coded], euclidean[~coded], scales[coded][levels.categories]
 
     def learn(self, rng: np.random.Generator) -> None:
         """Descend the leave-one-out loss of small batches of the rows."""

@@ -1,14 +1,19 @@
-"""Which of very many columns say something about the targets, each on its own."""
+"""Which columns say something about the targets, each on its own."""
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector, dense
 from sklearn_rkbs._backend.threads import map_blocks, spans
-from sklearn_rkbs.measures.learned._targets import Targets
+from sklearn_rkbs.measures.learned._targets import Targets, varying
 
-#: At most so many columns are kept, of which about this share is there by chance.
-MOST_COLUMNS, _FALSE_DISCOVERIES = 100, 0.2
+#: At most so many columns are kept.
+MOST_COLUMNS = 100
+# About this share of them is there by chance.
+_FALSE_DISCOVERIES = 0.2
+# Together, the columns that tell nothing count as so many, and as this share of the
+# others. With less, the descent would miss those that only matter in combination.
+_SILENT_COLUMNS, _SILENT_SHARE = 4, 0.1
 # Numbers are cut at the quartiles of a few rows.
 _QUANTILES, _CUTTING_ROWS = (0.25, 0.5, 0.75), 256
 # The mean of fewer rows is too far from normal to be tested.
@@ -18,22 +23,41 @@ _BLOCK_ENTRIES = 2**18
 
 def telling_columns(X: Array, targets: Targets, categorical: Vector) -> Indices:
     """Return those whose quartiles or levels differ in their targets, beyond chance."""
-    if sparse.issparse(X):
-        X = sparse.csc_array(X)
-    columns = np.flatnonzero(np.ravel((X != 0).sum(axis=0)) >= _LEAST_ROWS)
-    if not (len(columns) and targets.values.size):
-        return columns[:0]
+    columns, q_values = _ranked(X, targets, categorical)
+    return np.sort(columns[q_values <= _FALSE_DISCOVERIES][:MOST_COLUMNS])
+
+
+def first_shares(X: Vector, targets: Targets, categorical: Vector) -> Vector:
+    """Return the say of each column before the descent, up to 1.
+
+    With an equal say, many irrelevant columns would each fit a little of the noise.
+    """
+    shares = np.ones(X.shape[1])
+    if X.shape[1] > _SILENT_COLUMNS:
+        columns, q_values = _ranked(X, targets, categorical)
+        beliefs = (1 - q_values) ** 4
+        allowed = _SILENT_COLUMNS + _SILENT_SHARE * beliefs.sum()
+        least = allowed / max((1 - beliefs).sum(), allowed)
+        shares[columns] = least + (1 - least) * beliefs
+    return shares
+
+
+def _ranked(X: Array, targets: Targets, categorical: Vector) -> tuple[Indices, Vector]:
+    """Return the columns that can be tested, the best first, and their q-values."""
+    X = sparse.csc_array(X) if sparse.issparse(X) else X
+    columns = np.flatnonzero((X != 0).sum(axis=0) >= _LEAST_ROWS)
+    if not (len(columns) and len(varying(targets.values))):
+        return columns[:0], np.zeros(0)
     terms = _terms(targets)
 
-    def surprises(span: slice) -> Vector:
+    def scores_of(span: slice) -> Vector:
         block = dense(X[:, columns[span]]).astype(np.float64, copy=False)
-        return _surprises(_bins(block, categorical[columns[span]]), terms)
+        return _scores(_bins(block, categorical[columns[span]]), terms)
 
     blocks = spans(len(columns), _BLOCK_ENTRIES // X.shape[0])
-    surprise = np.concatenate(map_blocks(surprises, blocks))
-    found = stats.false_discovery_control(stats.norm.sf(surprise)) <= _FALSE_DISCOVERIES
-    best = np.argsort(-surprise, kind="stable")[: min(found.sum(), MOST_COLUMNS)]
-    return np.sort(columns[best])
+    scores = np.concatenate(map_blocks(scores_of, blocks))
+    order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
+    return columns[order], stats.false_discovery_control(special.ndtr(-scores[order]))
 
 
 def _terms(targets: Targets) -> Vector:
@@ -58,8 +82,8 @@ def _bins(X: Vector, categorical: Vector) -> Indices:
     return (bins + 1) * ~np.isnan(X)
 
 
-def _surprises(bins: Indices, terms: Vector) -> Vector:
-    """Return each column's chi-squared statistic, as a standard normal one."""
+def _scores(bins: Indices, terms: Vector) -> Vector:
+    """Return each column's chi-squared statistic, as a standard normal one, or -inf."""
     (size, width), counts = bins.shape, bins.max(axis=0) + 1
     cells = (bins + (counts.cumsum() - counts)).ravel()
     members = sparse.csr_array(
@@ -71,4 +95,5 @@ def _surprises(bins: Indices, terms: Vector) -> Vector:
     freedom = np.bincount(owners, tested * (1 - rows / size)).clip(1) * terms.shape[1]
     # Wilson and Hilferty's cube root. Unlike a p-value, it does not underflow.
     variance = 2 / (9 * freedom)
-    return (np.cbrt(squares / freedom) - 1 + variance) / variance**0.5
+    scores = (np.cbrt(squares / freedom) - 1 + variance) / variance**0.5
+    return np.where(np.bincount(owners, tested) > 1, scores, -np.inf)

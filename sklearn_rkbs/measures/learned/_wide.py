@@ -29,7 +29,7 @@ def wide_bands(X: Array, weights: Vector, categorical: Vector) -> Bands:
     coded = np.flatnonzero(categorical)
     coded = coded[[repeats_levels(X[:, j]) for j in coded]]
     levels = Levels(dense(X[:, coded]), weights)
-    unit = 1 / (2 * np.sum(deviations**2) + 4 * levels.differences or 1)
+    unit = 1 / (2 * np.sum(deviations**2) + 4 * levels.differences.sum() or 1)
     scales = deviations * np.sqrt(unit) / np.sqrt(np.where(varies, variances, 1))
     center = None if sparse.issparse(X) else means
     radii = np.full(levels.bounds[-1], 2 * unit)
