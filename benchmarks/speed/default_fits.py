@@ -1,4 +1,4 @@
-"""How the cost of a default fit grows with rows, columns, classes, targets and folds."""
+"""How a default fit grows with rows, columns, classes, targets and folds."""
 
 from functools import partial
 
