@@ -15,7 +15,7 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import TINY, Array, Vector, like
 from sklearn_rkbs._backend.threads import map_blocks
 from sklearn_rkbs._linalg import lanes
-from sklearn_rkbs._linalg.compiled import compiled, differences_by_pair, inlined
+from sklearn_rkbs._linalg.compiled import compiled, differences_by_pair, inlined, mirror
 from sklearn_rkbs._linalg.elementwise import FEW_ROWS, plain
 from sklearn_rkbs._linalg.lanes import at
 from sklearn_rkbs._linalg.tiles import distances, new_tile, read, transpose_into, write
@@ -28,6 +28,9 @@ _SHORT_SUM = 16
 _EXPONENTIAL, _TASK_WORK = 12, 2**23
 # A task has whole tiles of rows.
 _MOST_TASKS, _TILE_ROWS = 64, lanes.BYTES // 4
+# With so many inputs, an entry costs more to compute than to copy from its mirror.
+_MIRRORED_INPUTS = 32
+_BELOW, _EQUAL, _ABOVE, _ANY = range(4)
 
 
 class Profile(IntEnum):
@@ -75,7 +78,12 @@ class Fused:
         """Return the matrix. ``decays`` gets that of the exponential factor alone."""
         out = np.empty((len(A), len(B)), A.dtype)
         decays = out[:0] if decays is None else decays
-        _fill(plain(A), plain(B), int(self.profile), self.categories, out, decays)
+        half = A is B and A.shape[1] >= _MIRRORED_INPUTS
+        form = int(self.profile), self.categories
+        _fill(plain(A), plain(B), *form, half, out, decays)
+        for matrix in (out, decays):
+            if half and matrix.size:
+                mirror(matrix)
         return out
 
     def product(self, A: Vector, B: Vector, weights: Vector) -> Vector:
@@ -181,7 +189,7 @@ def _sum_at_row(A: Vector, B: Vector, weights: Vector, profile: int) -> float:
 
 @compiled
 def _fill(
-    A: Array, B: Array, profile: int, count: int, out: Array, decays: Array
+    A: Array, B: Array, profile: int, count: int, half: bool, out: Array, decays: Array
 ) -> None:
     width = A.shape[1] - 3 * count
     form = profile, width, count
@@ -190,7 +198,7 @@ def _fill(
     for j in range(0, len(B), spare.size):
         size = transpose_into(tile, B, j)
         transpose_into(radii, right, j)
-        for i in range(len(A)):
+        for i in range(j + size if half else len(A)):
             values, factor = _entries(
                 at(A, i, 0), at(tile, 0, 0), left[i, 0], at(radii, 0, 0), *form
             )
@@ -252,6 +260,9 @@ def _row_sums(
     For the first ``width`` inputs, terms are times the difference or its sign, and have
     ``decays`` in place of ``gram``. For the others, those count whose rows are equal
     there. An empty matrix is left out. All are symmetric, so columns stand for rows.
+
+    Equal values in different tiles take the sign of their rows' order, which spares a
+    comparison. That too gives a subgradient, and it cancels where both move alike.
     """
     inputs, count = X.shape[1], lanes.count(X)
     tile, sums, spare = new_tile(inputs, X), new_tile(inputs + 1, X), new_tile(1, X)
@@ -260,10 +271,7 @@ def _row_sums(
         size = transpose_into(tile, X, j)
         sums[:] = 0
         for first in range(0, len(X), count):
-            depth, total = (
-                min(count, len(X) - first),
-                lanes.load(at(sums, inputs, 0), 0),
-            )
+            depth, total = min(count, len(X) - first), lanes.zeros(X)
             for i in range(depth):
                 room, row = at(spare, 0, 0), first + i
                 outer = term = read(at(G, row, j), size, room)
@@ -274,15 +282,26 @@ def _row_sums(
                 if decays.size:
                     term = outer * read(at(decays, row, j), size, room)
                 lanes.store(at(terms, i, 0), term)
-            lanes.store(at(sums, inputs, 0), total)
+            lanes.store(at(sums, inputs, 0), lanes.load(at(sums, inputs, 0), 0) + total)
             for k in range(inputs):
-                own, block = (
+                block = at(terms, count * (k >= width), 0)
+                column = (
                     lanes.load(at(tile, k, 0), 0),
-                    at(terms, count * (k >= width), 0),
+                    at(X, first, k),
+                    inputs,
+                    block,
+                    depth,
                 )
-                part = _column_sum(
-                    own, at(X, first, k), inputs, block, depth, k >= width, signed
-                )
+                if k >= width:
+                    part = _sum_where(_EQUAL, *column)
+                elif not signed:
+                    part = _sum_where(_ANY, *column)
+                elif first < j:
+                    part = total - 2 * _sum_where(_ABOVE, *column)
+                elif first > j:
+                    part = 2 * _sum_where(_BELOW, *column) - total
+                else:
+                    part = _sum_where(_BELOW, *column) - _sum_where(_ABOVE, *column)
                 lanes.store(at(sums, k, 0), lanes.load(at(sums, k, 0), 0) + part)
         for i in range(size):
             for k in range(inputs + 1):
@@ -291,26 +310,19 @@ def _row_sums(
 
 
 @inlined
-def _column_sum(
-    own: Any,
-    others: Any,
-    stride: int,
-    terms: Any,
-    depth: int,
-    equal: bool,
-    signed: bool,
+def _sum_where(
+    place: int, own: Any, others: Any, stride: int, terms: Any, depth: int
 ) -> Any:
-    total, above, count = lanes.zeros(terms), lanes.zeros(terms), lanes.count(terms)
-    if equal:
-        for i in range(depth):
-            more = total + lanes.load(terms, i * count)
-            total = lanes.where_equal(own, others[i * stride], more, total)
-    elif signed:
-        for i in range(depth):
-            term, other = lanes.load(terms, i * count), others[i * stride]
-            total = lanes.where_less(other, own, total + term, total)
-            above = lanes.where_less(own, other, above + term, above)
-    else:
-        for i in range(depth):
-            total += lanes.load(terms, i * count) * (own - others[i * stride])
-    return total - above
+    """Sum the terms whose other value has this place; or all, times the difference."""
+    total, count = lanes.zeros(terms), lanes.count(terms)
+    for i in range(depth):
+        term, other = lanes.load(terms, i * count), others[i * stride]
+        if place == _EQUAL:
+            total += lanes.where_equal(own, other, term, 0)
+        elif place == _BELOW:
+            total += lanes.where_less(other, own, term, 0)
+        elif place == _ABOVE:
+            total += lanes.where_less(own, other, term, 0)
+        else:
+            total += term * (own - other)
+    return total

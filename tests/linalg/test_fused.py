@@ -45,6 +45,15 @@ def test_values_and_gradients(inner, numbers, count):
     assert slope == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-3)
 
 
+def test_the_city_block_slope_where_equal_values_move_alike():
+    rng = np.random.default_rng(0)
+    A, G = rng.integers(4, size=(150, 40)) / 40, rng.normal(size=(150, 150))
+    U, kernel = np.sin(200 * A + np.arange(40)), PROFILES[Laplacian]
+    ends = [np.vdot(G + G.T, kernel(A + t * U)) for t in (1e-6, -1e-6)]
+    slope = np.vdot(Laplacian().differentiated_gram(A)[1](G + G.T)[1], U)
+    assert slope == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6)
+
+
 @pytest.mark.parametrize("inner", PROFILES)
 @pytest.mark.parametrize("shape", [(1,), (32,), (70, 1), (70, 2)])
 def test_the_product_at_one_row(inner, shape):

@@ -29,12 +29,18 @@ def targets_of(y):
     return Targets.of(np.reshape(y, (len(y), -1)).astype(float), np.ones(len(y)))
 
 
-def test_the_order_is_that_of_the_kruskal_wallis_test(rng):
-    X, y = rng.integers(3, size=(300, 40)).astype(float), rng.standard_cauchy(300)
-    y += X[:, :10] @ np.linspace(0, 1, 10)
-    columns, _ = _ranked(X, targets_of(y), np.ones(40, bool))
-    statistics = [stats.kruskal(*(y[x == k] for k in range(3)))[0] for x in X.T]
+def test_the_order_for_classes_is_that_of_pearson_s_test(rng):
+    X, y = rng.integers(3, size=(300, 40)), rng.integers(4, size=300)
+    X[:60, :10] = y[:60, None] % 3
+    columns, _ = _ranked(X.astype(float), targets_of(np.eye(4)[y]), np.ones(40, bool))
+    statistics = [stats.chi2_contingency(pd.crosstab(x, y))[0] for x in X.T]
     assert_array_equal(columns, np.argsort(statistics)[::-1])
+
+
+def test_a_product_of_two_inputs_is_found(rng):
+    X = rng.uniform(-1, 1, (900, 1200))
+    y = X[:, 3] * X[:, 1100]
+    assert BanachKernelRidge().fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.98
 
 
 @pytest.mark.parametrize("kind", ["heavy tails", "two classes", "five classes"])

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse, special, stats
 
-from sklearn_rkbs._backend.arrays import TINY, Array, Indices, Vector, dense
+from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense
 from sklearn_rkbs._backend.threads import map_blocks, spans
 from sklearn_rkbs.measures.learned._targets import Targets, varying
 
@@ -48,26 +48,33 @@ def _ranked(X: Array, targets: Targets, categorical: Vector) -> tuple[Indices, V
     columns = np.flatnonzero((X != 0).sum(axis=0) >= _LEAST_ROWS)
     if not (len(columns) and len(varying(targets.values))):
         return columns[:0], np.zeros(0)
-    terms = _terms(targets)
+    tests = _bases(targets)
 
     def scores_of(span: slice) -> Vector:
         block = dense(X[:, columns[span]]).astype(np.float64, copy=False)
-        return _scores(_bins(block, categorical[columns[span]]), terms)
+        return _scores(_bins(block, categorical[columns[span]]), tests)
 
     blocks = spans(len(columns), _BLOCK_ENTRIES // X.shape[0])
     scores = np.concatenate(map_blocks(scores_of, blocks))
     order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
-    return columns[order], stats.false_discovery_control(special.ndtr(-scores[order]))
+    chances = 1 - special.ndtr(scores[order]) ** len(tests)  # Of the best of them.
+    return columns[order], stats.false_discovery_control(chances)
 
 
-def _terms(targets: Targets) -> Vector:
-    """Return an orthonormal basis of the weighted, centred ranks of the targets."""
-    ranks = stats.rankdata(targets.values, axis=0)
-    ranks -= np.average(ranks, axis=0, weights=targets.weights)
-    # Heavy rows would make the means far from normal, and so count by their roots.
-    ranks *= np.sqrt(targets.weights[:, None])
-    axes, sizes, _ = np.linalg.svd(ranks - ranks.mean(axis=0), full_matrices=False)
-    return axes[:, sizes > 1e-6 * sizes[0]]
+def _bases(targets: Targets) -> list[Vector]:
+    """Return orthonormal columns for the targets' ranks, and for their spread.
+
+    Two inputs whose product matters may change only the spread, each on its own.
+    """
+    ranks, bases = stats.rankdata(targets.values, axis=0), []
+    for power in (1,) if targets.classes else (1, 2):
+        ranks = (ranks - np.average(ranks, axis=0, weights=targets.weights)) ** power
+        terms = ranks - np.average(ranks, axis=0, weights=targets.weights)
+        # Heavy rows would make the means far from normal, and so count by their roots.
+        terms *= np.sqrt(targets.weights[:, None])
+        axes, sizes, _ = np.linalg.svd(terms - terms.mean(axis=0), full_matrices=False)
+        bases.append(axes[:, sizes > 1e-6 * sizes[0]])
+    return bases
 
 
 def _bins(X: Vector, categorical: Vector) -> Indices:
@@ -82,18 +89,21 @@ def _bins(X: Vector, categorical: Vector) -> Indices:
     return (bins + 1) * ~np.isnan(X)
 
 
-def _scores(bins: Indices, terms: Vector) -> Vector:
-    """Return each column's chi-squared statistic, as a standard normal one, or -inf."""
+def _scores(bins: Indices, tests: list[Vector]) -> Vector:
+    """Return each column's best chi-squared statistic as a normal one, or -inf."""
     (size, width), counts = bins.shape, bins.max(axis=0) + 1
     cells = (bins + (counts.cumsum() - counts)).ravel()
     members = sparse.csr_array(
         (np.ones(cells.size), cells, np.arange(size + 1) * width), (size, counts.sum())
     )
-    rows, sums = np.bincount(cells, minlength=counts.sum()), members.T @ terms
-    owners, tested = np.arange(width).repeat(counts), rows >= _LEAST_ROWS
-    squares = np.bincount(owners, tested * np.vecdot(sums, sums) / (rows + TINY)) * size
-    freedom = np.bincount(owners, tested * (1 - rows / size)).clip(1) * terms.shape[1]
-    # Wilson and Hilferty's cube root. Unlike a p-value, it does not underflow.
-    variance = 2 / (9 * freedom)
-    scores = (np.cbrt(squares / freedom) - 1 + variance) / variance**0.5
-    return np.where(np.bincount(owners, tested) > 1, scores, -np.inf)
+    rows, owners = np.bincount(cells), np.arange(width).repeat(counts)
+    tested, best = rows >= _LEAST_ROWS, np.full(width, -np.inf)
+    each = np.bincount(owners, tested * (1 - rows / size)).clip(1)
+    for basis in tests:
+        sums, freedom = members.T @ basis, each * (basis.shape[1] or 1)
+        squares = np.bincount(owners, tested * np.vecdot(sums, sums) / rows.clip(1))
+        # Wilson and Hilferty's cube root. Unlike a p-value, it does not underflow.
+        variance = 2 / (9 * freedom)
+        scores = (np.cbrt(size * squares / freedom) - 1 + variance) / variance**0.5
+        best = np.maximum(best, scores)
+    return np.where(np.bincount(owners, tested) > 1, best, -np.inf)

@@ -49,8 +49,8 @@ class LearnedMeasure(BaseEstimator):
 
     It learns an increasing curve and a scale for each input, the weights of five bands
     on them, and the ridge strength that suits those bands. Input with more than 1,000
-    columns gets only weights and a strength, or one linear band if it is like text. It
-    stays sparse if it is.
+    columns gets all that for a few of them, or only weights and a strength for all; or
+    one linear band if it is like text. It stays sparse if it is.
 
     Parameters
     ----------
@@ -84,9 +84,13 @@ class LearnedMeasure(BaseEstimator):
     Matern or Gaussian band. A level with 30 rows learns its own radius, and the others
     share that of their column.
 
-    In wide input, zero counts as "absent", so an offset on a mostly zero column changes
-    its scale. A value counts up to one range beyond its column's range, and no trend
-    goes on.
+    Columns are screened by rank tests of the targets' level and spread across their
+    quartiles or levels. Of wide input, those at a false discovery rate of 0.2 are tried
+    alone, and a quarter of up to 1,500 rows is held out to judge that.
+
+    Where all columns of wide input are read, zero counts as "absent", so an offset on a
+    mostly zero column changes its scale. A value counts up to one range beyond its
+    column's range, and no trend goes on.
 
     Examples
     --------
