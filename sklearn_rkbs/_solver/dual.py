@@ -139,10 +139,11 @@ def minimize(
     n_iter, attempts = 0, []
     short: Status = "stalled"
     used: list[Method] = []
-    # Should the primal steps stall, the dual ones do best if they start afresh.
+    ended, primal = first, False
     for method in methods.for_steps(problem, first.point.element):
-        primal = method in PRIMAL_STEPS
-        attempts.append(records := Records(first, allowed))
+        # Should the primal steps stall, the dual ones do best if they start afresh.
+        afresh, primal = primal and method not in PRIMAL_STEPS, method in PRIMAL_STEPS
+        attempts.append(records := Records(first if afresh else ended, allowed))
         steps = _steps(method, problem, records)
         for inner in islice(steps, most_steps - n_iter):
             n_iter += 1
@@ -153,18 +154,18 @@ def minimize(
             ):
                 short = "stopped"
                 break
+        ended = records.latest
         stalled = short == "stalled" and n_iter != options.max_iter
         if n_iter and not records.converged and (stalled or primal):
             # The steps may have found eta, and yet left f too rough.
             earlier = records.best.point
-            last = records.latest.point if primal else records.bound_point
+            last = ended.point if primal else records.bound_point
             _solve_in(last.element.frozen(), problem, last, records)
             # Rounding spoils the eta of late steps, even while the bound still rises.
             if not (primal or records.converged or earlier is last):
                 _solve_in(earlier.element.frozen(), problem, earlier, records)
         if records.converged or short == "stopped":
             break
-        first = first if primal else records.latest
     records = min(reversed(attempts), key=lambda records: records.gap)
     short = "max_iter" if n_iter == options.max_iter else short
     status = "converged" if records.converged else short

@@ -85,12 +85,15 @@ def _first_columns(
         return np.arange(count)
     loss = problem.loss.box
     assert loss is not None  # The table of methods sees to that.
-    width = problem.scale / loss.weights.sum()
-    ridge = width / loss.weights if loss.ridge is None else loss.ridge
-    box = loss.targets, loss.weights, loss.lower, loss.upper, loss.epsilon, ridge
-    smoothed = replace(problem, loss=BoxLoss(*box))
-    points = islice(group_newton.steps(smoothed, start, price), _SMOOTH_STEPS)
-    last = [start, *points][-1]
+    last = start
+    if not (loss.smooth and start.a.any()):  # Or ``group_newton`` has taken its steps.
+        width = problem.scale / loss.weights.sum()
+        ridge = width / loss.weights if loss.ridge is None else loss.ridge
+        box = loss.targets, loss.weights, loss.lower, loss.upper, loss.epsilon, ridge
+        smoothed = group_newton.steps(
+            replace(problem, loss=BoxLoss(*box)), start, price
+        )
+        last = [start, *islice(smoothed, _SMOOTH_STEPS)][-1]
     sizes, used = np.abs(last.lifted), last.element.groups().coefficients[0] != 0
     # The level is that of the columns in use. Those yet to join may lie far above it.
     level = price or (np.median(sizes[used]) if used.any() else sizes.max())

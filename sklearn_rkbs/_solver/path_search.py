@@ -170,7 +170,7 @@ class _Search:
         if start:
             self._resume(start)
         for method in self._descents:
-            self._descend(method, start or self.zero)
+            start = self._descend(method, start or self.zero)
         norm, idle, failures = self._raise_bound(), 0, 0
         for visits in range(_MOST_POINTS):
             # Do not settle at once for f = 0 while a better f may exist.
@@ -213,7 +213,7 @@ class _Search:
         steps = methods.for_steps(self.problem, self.zero.element)
         return [method for method in steps if method in dual.PRIMAL_STEPS]
 
-    def _descend(self, method: Method, start: Iterate) -> None:
+    def _descend(self, method: Method, start: Iterate) -> Iterate:
         self._raise_bound()
         last = None
         points = dual.PRIMAL_STEPS[method](self.problem, start, self.alpha)
@@ -228,6 +228,7 @@ class _Search:
         if last:  # The search goes on from there, if it must.
             self.path.append(last)
             self.errors[last.strength] = self.gap
+        return last or start
 
     def _resume(self, start: Iterate) -> None:
         """Take up an earlier result, which for the same problem needs no more steps."""

@@ -163,10 +163,11 @@ class HeldBlock:
     def hold(self, wanted: Indices) -> None:
         """Make ``rows`` the wanted ones, in some order."""
         size, old = len(wanted), self.rows[: len(wanted)]
-        worthwhile = size >= _WORTH_HOLDING
-        stays = np.isin(old, wanted, kind="table") if worthwhile else old[:0]
-        if worthwhile and 3 * np.count_nonzero(stays) >= 2 * size:
-            self._replace(stays, wanted[~np.isin(wanted, old, kind="table")])
+        marks = np.zeros(self.gram.size, bool)
+        marks[wanted] = True
+        stays, marks[old] = marks[old], False
+        if size >= _WORTH_HOLDING and 3 * np.count_nonzero(stays) >= 2 * size:
+            self._replace(stays, wanted[marks[wanted]])
         else:
             self._renew(wanted)
         # The sweeps read on to the end of their lanes.
