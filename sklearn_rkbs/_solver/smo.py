@@ -27,6 +27,8 @@ _STEEP = 1e38
 _FAR = 1e15
 # Exact steps zigzag in a narrow valley, so after this many they are over-relaxed.
 _EXACT_STEPS, _OVER_RELAXATION = 50, 1.45
+# Once the free rows do not all fit, each that makes room counts as so many steps.
+_EVICTION = 32
 
 
 @numba.njit(inline="always")
@@ -53,8 +55,9 @@ class KernelRows(NamedTuple):
     #: The place of each row among the kept ones, or -1; and the row in each place.
     places: Indices
     owners: Indices
-    #: The one place that was filled last.
+    #: The one place that was filled last; and how often a free row had to make room.
     last: Indices
+    evictions: Indices
 
 
 @compiled
@@ -74,7 +77,9 @@ def none_kept(points: Vector, degree: int, offset: float, room: int) -> KernelRo
             base += points[i, k] ** 2
         diagonal[i] = base**degree
     places, owners, last = np.full(size, -1), np.full(room, -1), np.full(1, -1)
-    return KernelRows(points, degree, offset, diagonal, tiles, places, owners, last)
+    return KernelRows(
+        points, degree, offset, diagonal, tiles, places, owners, last, np.full(1, 0)
+    )
 
 
 def room_for(rows: int, size: int, dtype: np.dtype) -> Vector:
@@ -104,6 +109,7 @@ def _new_row(H: Array, i: int, rows: Any, other: int, slopes: Vector) -> int:
             break
     if old >= 0:
         rows.places[old] = -1
+        rows.evictions[0] += tried > len(H)
     rows.places[i], rows.owners[place], rows.last[0] = place, i, place
     points, tiles = rows.points, rows.tiles
     width, count = points.shape[1], lanes.count(H)
@@ -174,6 +180,7 @@ def smo(
         counting[0, k] = k
     places = np.arange(n) if rows is None else rows.places
     up = down = goal = 0.0
+    before = 0 if rows is None else rows.evictions[0]
     row_i = row_j = places[0] if places[0] >= 0 else _new_row(H, 0, rows, 0, swept)
     for step in range(most_steps + 1):
         # Apply the last step and find the next entry to raise in one sweep.
@@ -210,7 +217,10 @@ def smo(
         violation = excess if paired else max(excess, -least)
         if step == 0:
             goal = reduction * violation
-        if not violation > max(goal, 0.0) or step == most_steps:
+        spent = (
+            step if rows is None else step + _EVICTION * (rows.evictions[0] - before)
+        )
+        if not violation > max(goal, 0.0) or spent >= most_steps:
             break
 
         ceiling = min(upper[i], 0.0) if epsilon > 0 and a[i] < 0 else upper[i]
@@ -234,7 +244,7 @@ def smo(
             rise, fall = _kinks(a[k], lower[k], upper[k], epsilon)
             slope = slopes[k] - center + ridge[k] * (a[k] - first[k])
             rises[k], falls[k] = _scaled(slope, rise, fall, unit)
-    return step, unit * moves[:n].astype(np.float64)
+    return spent, unit * moves[:n].astype(np.float64)
 
 
 @partial(compiled, reordered=True)

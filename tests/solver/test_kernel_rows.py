@@ -31,6 +31,7 @@ def objectives(loss, fit_intercept, monkeypatch, alone):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_rows_on_demand_give_the_optimum(loss, fit_intercept, kept_rows, monkeypatch):
     monkeypatch.setattr(kernel_rows, "_KEPT_ENTRIES", 90 * kept_rows)
+    monkeypatch.setattr(kernel_rows, "FREE_STEPS", 10**7)
     model, peer = objectives(loss, fit_intercept, monkeypatch, alone=True)
     assert model.objective_ == pytest.approx(peer.objective_, rel=1e-9)
     assert model.norm_ == pytest.approx(peer.norm_, rel=1e-4)
@@ -116,3 +117,14 @@ def test_pairs_that_are_solved_together_have_true_certificates(
         objective = s @ errors ** (1 if loss == "hinge" else 2) + penalty
         assert model.objective_[k] == pytest.approx(objective, rel=1e-10)
     assert model.norm_ == pytest.approx(peer.norm_, rel=0.05)
+
+
+def test_free_rows_that_do_not_all_fit_are_left_to_working_sets(monkeypatch):
+    X, y, s = make_data("huber", n=90)
+    model = make_estimator("huber", 0.3, kernel="rbf", gamma=2.0, tol=1e-8)
+    objective = model.fit(X, y, s).objective_
+    assert model.n_iter_ == 1
+    monkeypatch.setattr(kernel_rows, "_KEPT_ENTRIES", 90 * 5)
+
+    assert model.fit(X, y, s).n_iter_ > 1
+    assert model.objective_ == pytest.approx(objective, rel=1e-7)
