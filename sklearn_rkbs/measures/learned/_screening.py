@@ -11,9 +11,10 @@ from sklearn_rkbs.measures.learned._targets import Targets, varying
 MOST_COLUMNS = 100
 # About this share of them is there by chance.
 _FALSE_DISCOVERIES = 0.2
-# Together, the columns that tell nothing count as so many, and as this share of the
-# others. With less, the descent would miss those that only matter in combination.
-_SILENT_COLUMNS, _SILENT_SHARE = 4, 0.1
+# Together, the columns that tell nothing count as so many, as one more for each so
+# many rows, and as this share of the others. With less, the descent would miss those
+# that only matter in combination.
+_SILENT_COLUMNS, _ROWS_A_COLUMN, _SILENT_SHARE = 3, 250, 0.1
 # Numbers are cut at the quartiles of a few rows.
 _QUANTILES, _CUTTING_ROWS = (0.25, 0.5, 0.75), 256
 # The mean of fewer rows is too far from normal to be tested.
@@ -32,11 +33,11 @@ def first_shares(X: Vector, targets: Targets, categorical: Vector) -> Vector:
 
     With an equal say, many irrelevant columns would each fit a little of the noise.
     """
-    shares = np.ones(X.shape[1])
-    if X.shape[1] > _SILENT_COLUMNS:
+    shares, allowed = np.ones(X.shape[1]), _SILENT_COLUMNS + len(X) / _ROWS_A_COLUMN
+    if X.shape[1] > allowed:
         columns, q_values = _ranked(X, targets, categorical)
         beliefs = (1 - q_values) ** 4
-        allowed = _SILENT_COLUMNS + _SILENT_SHARE * beliefs.sum()
+        allowed += _SILENT_SHARE * beliefs.sum()
         least = allowed / max((1 - beliefs).sum(), allowed)
         shares[columns] = least + (1 - least) * beliefs
     return shares
