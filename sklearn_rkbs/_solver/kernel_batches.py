@@ -43,10 +43,8 @@ def descend(problem: Problem, start: Iterate, tol: float) -> Iterate:
         rising, falling, level, _ = directional_slopes(slopes, a, lower, upper, epsilon)
         level *= paired
         fit, conjugate = float(a @ values), loss.conjugate(a)
-        gap, goal = (
-            loss.value(values - level) + conjugate + fit,
-            tol * max(-conjugate - fit / 2, 0.0),
-        )
+        gap = loss.value(values - level) + conjugate + fit
+        goal = tol * max(-conjugate - fit / 2, 0.0)
         most = FREE_STEPS + int(steps_a_row * np.count_nonzero(a)) - taken
         if gap <= goal or most <= 0:
             break

@@ -41,6 +41,7 @@ _EVIDENCE_ROWS = 1500
 # Wide input is screened on so many entries. One row in so many is held out to show
 # whether that pays, which takes at least so many.
 _SCREENED_ENTRIES, _HELD_OUT, _LEAST_HELD_OUT = 2**24, 4, 10
+# If more columns tell something than are kept, they must gain this share of the error.
 _CLEAR_GAIN = 0.15
 
 
