@@ -150,7 +150,8 @@ class _Iterate:
         direction, previous = np.zeros_like(self.x), np.inf
         first = least = self._error()
         for number in range(budget * (1 + doubtful)):
-            least = min(least, self._error())
+            if doubtful:
+                least = min(least, self._error())
             if doubtful and number >= max(_TRIAL, budget // 8):
                 # The error falls about geometrically, though not steadily.
                 share = number / (number + budget)

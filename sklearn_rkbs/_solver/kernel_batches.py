@@ -14,7 +14,12 @@ from sklearn_rkbs._linalg.elementwise import (
     squared_distances,
     squared_lengths,
 )
-from sklearn_rkbs._solver.kernel_rows import ENTRIES_A_ROW, FREE_STEPS, LEAST_REDUCTION
+from sklearn_rkbs._solver.kernel_rows import (
+    ENTRIES_A_ROW,
+    FREE_STEPS,
+    LEAST_REDUCTION,
+    objectives,
+)
 from sklearn_rkbs._solver.problem import Problem
 from sklearn_rkbs._solver.smo import directional_slopes, none_kept, room_for, smo
 from sklearn_rkbs._solver.solution import Iterate
@@ -42,9 +47,10 @@ def descend(problem: Problem, start: Iterate, tol: float) -> Iterate:
         slopes = values - targets + ridge * a
         rising, falling, level, _ = directional_slopes(slopes, a, lower, upper, epsilon)
         level *= paired
-        fit, conjugate = float(a @ values), loss.conjugate(a)
-        gap = loss.value(values - level) + conjugate + fit
-        goal = tol * max(-conjugate - fit / 2, 0.0)
+        objective, bound = objectives(
+            targets, ridge, lower, upper, epsilon, a, values, -level
+        )
+        gap, goal = objective - bound, tol * max(bound, 0.0)
         most = FREE_STEPS + int(steps_a_row * np.count_nonzero(a)) - taken
         if gap <= goal or most <= 0:
             break

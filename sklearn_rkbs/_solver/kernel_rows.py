@@ -12,7 +12,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from sklearn_rkbs._backend.arrays import Indices, Vector
@@ -157,8 +156,8 @@ def _descend_each(
     return ends
 
 
-@numba.njit
-def _objectives(
+@compiled
+def objectives(
     targets: Vector,
     ridges: Vector,
     lower: Vector,
@@ -180,3 +179,6 @@ def _objectives(
         conjugate += epsilon * abs(a[i]) + a[i] * (ridge * a[i] / 2 - target)
         penalty += a[i] * values[i] / 2
     return loss + penalty, -conjugate - penalty
+
+
+_objectives = nested(objectives)

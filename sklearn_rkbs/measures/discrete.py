@@ -13,6 +13,7 @@ from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense, like, ta
 from sklearn_rkbs._checks import check_matrix
 from sklearn_rkbs._linalg.elementwise import cosines_and_sines
 from sklearn_rkbs._linalg.nufft import with_transform
+from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.rows import FourierFeatures, RowMatrix
 from sklearn_rkbs.measures._chain_rule import as_input_map
 from sklearn_rkbs.measures.kernels import Kernel, Linear, as_kernel
@@ -253,3 +254,9 @@ class Bands(DiscreteMeasure):
             X = as_input_map(self.warp).transform(X)
         chosen = self.kernels if bands is None else [self.kernels[k] for k in bands]
         return [(kernel, kernel.embed(X)) for kernel in map(as_kernel, chosen)]
+
+
+def gram_matrix(bands: Bands, X: Array) -> Array:
+    """Return the weighted sum of the bands' kernels between the rows of X."""
+    terms = zip(bands.masses(), bands.embed(X), strict=True)
+    return kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])

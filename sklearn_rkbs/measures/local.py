@@ -15,10 +15,9 @@ from sklearn_rkbs._backend.arrays import (
     to_host,
 )
 from sklearn_rkbs._checks import generator
-from sklearn_rkbs._linalg.pairwise import kernel_matrix
 from sklearn_rkbs._linalg.panels import MOST_ENTRIES, rows_by_cell
 from sklearn_rkbs.measures.categorical import Categorical
-from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.discrete import Bands, gram_matrix
 from sklearn_rkbs.measures.kernels import Kernel, as_kernel
 
 # Once the rows must be split at all, larger cells cost more time than they repay.
@@ -142,9 +141,7 @@ def localize(bands: Bands, X: Array, random_state: Any) -> Bands | None:
         if sizes @ sizes <= MOST_ENTRIES and not (splits and sizes.max() > _CELL_ROWS):
             break
         rows = rng.permutation(np.flatnonzero(cells == sizes.argmax()))[:_JUDGED_ROWS]
-        embedded = Bands(kernels).embed(warped[rows])
-        terms = zip(bands.masses(), embedded, strict=True)
-        gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
+        gram = gram_matrix(Bands(kernels, bands.weights), warped[rows])
         if (split := _least_cut(warped[rows], gram)) is None:
             return None
         splits.append((sizes.argmax(), *split))

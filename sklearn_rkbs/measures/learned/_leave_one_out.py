@@ -37,15 +37,12 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
 
     The loss is on the scale of a negative log likelihood summed over the rows.
     """
-    y, diagonal = targets.values, inverse.diagonal()[:, None]
-    shares = targets.weights / targets.weights.sum()
+    y, shares = targets.values, targets.weights / targets.weights.sum()
     if targets.classes:
-        errors = inverse @ y / diagonal
+        errors = _errors(inverse, y)
         slopes = _class_slopes(errors, y, shares)
     else:
-        repaired, predicted = repair(
-            y, lambda y: y - inverse @ y / diagonal, shares, targets.majority, _OUTLIER
-        )
+        repaired, predicted = _repaired(inverse, targets, shares)
         errors = repaired - predicted
         deviations = robust_deviations(errors, shares, targets.majority)
         slopes = _huber_slopes(errors, deviations + _LEAST_DEVIATION, shares)
@@ -54,8 +51,7 @@ def kernel_gradient(inverse: Vector, targets: Targets) -> Vector:
 
 def squared_errors(gram: Vector, targets: Targets, noise: float) -> Vector:
     """Return each row's weighted, squared error when it is left out."""
-    inverse = precision(gram, noise / targets.weights)
-    errors = inverse @ targets.values / inverse.diagonal()[:, None]
+    errors = _errors(precision(gram, noise / targets.weights), targets.values)
     return targets.weights * np.vecdot(errors, errors)
 
 
@@ -67,15 +63,21 @@ def outlier_factor(gram: Vector, targets: Targets, noise: float) -> float:
     targets = targets.take(rows)
     inverse = precision(gram[np.ix_(rows, rows)], noise / targets.weights)
     y, shares = targets.values, targets.weights / targets.weights.sum()
-    repaired, predicted = repair(
-        y,
-        lambda y: y - inverse @ y / inverse.diagonal()[:, None],
-        shares,
-        targets.majority,
-        _OUTLIER,
-    )
+    repaired, predicted = _repaired(inverse, targets, shares)
     whole, kept = (np.sum(shares @ (each - predicted) ** 2) for each in (y, repaired))
     return max(float(whole / (kept + _LEAST_DEVIATION**2)), 1.0)
+
+
+def _errors(inverse: Vector, y: Vector) -> Vector:
+    return inverse @ y / inverse.diagonal()[:, None]
+
+
+def _repaired(
+    inverse: Vector, targets: Targets, shares: Vector
+) -> tuple[Vector, Vector]:
+    """Return the targets with outliers moved near their predictions, and those."""
+    y, majority = targets.values, targets.majority
+    return repair(y, lambda y: y - _errors(inverse, y), shares, majority, _OUTLIER)
 
 
 def error_gradient(inverse: Vector, errors: Vector, slopes: Vector) -> Vector:

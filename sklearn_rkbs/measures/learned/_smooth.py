@@ -15,8 +15,7 @@ import numpy as np
 from sklearn_rkbs._backend.arrays import Array, Indices, Vector, dense
 from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._checks import generator
-from sklearn_rkbs._linalg.pairwise import kernel_matrix
-from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.discrete import Bands, gram_matrix
 from sklearn_rkbs.measures.learned._smooth_evidence import Evidence, Point, SmoothBands
 from sklearn_rkbs.measures.learned._targets import Targets, draw_rows, varying
 from sklearn_rkbs.measures.learned._trends import supported_trends
@@ -76,9 +75,7 @@ def smooth_measure(
         return mixture, noise
     unit, least = weights.mean(), _LEAST_NOISE if squared_loss else _LEAST_ROBUST_NOISE
     with one_blas_thread():
-        terms = zip(mixture.masses(), mixture.embed(X), strict=True)
-        gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
-        rival = Evidence(gram, noise / unit, targets)
+        rival = Evidence(gram_matrix(mixture, X), noise / unit, targets)
         if not _is_promising(rival):
             return mixture, noise
         point = _search(X, columns, targets, least, generator(random_state))

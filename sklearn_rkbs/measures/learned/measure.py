@@ -13,8 +13,7 @@ from sklearn_rkbs._backend.threads import block_threads
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._columns import Schema, read_training
 from sklearn_rkbs._linalg.compiled import weighted_sum
-from sklearn_rkbs._linalg.pairwise import kernel_matrix
-from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.discrete import Bands, gram_matrix
 from sklearn_rkbs.measures.kernels import Gaussian
 from sklearn_rkbs.measures.learned._cycles.measure import (
     Cycles,
@@ -213,7 +212,7 @@ def _narrow(
 
     rows = draw_rows(targets.values, targets.weights, _EVIDENCE_ROWS, rng)
     targets = targets.take(rows)
-    gram = _gram(bands, X[rows])
+    gram = gram_matrix(bands, X[rows])
     # The descent left gross outliers out, but the ridge must smooth over them.
     noise *= outlier_factor(gram, targets, noise)
     _, noise = fit_evidence(
@@ -247,7 +246,9 @@ def _wide(
     if trial is None:
         return wide
     errors = squared_errors(weighted_sum(masses, grams), targets, noise)[held]
-    gains = errors - squared_errors(_gram(trial[0], some), targets, trial[1])[held]
+    gains = (
+        errors - squared_errors(gram_matrix(trial[0], some), targets, trial[1])[held]
+    )
     # Columns that tell something and yet are dropped cost more than these errors show.
     crowded = len(trial[0].warp.columns) >= MOST_COLUMNS
     if not gains.mean() > stats.sem(gains) + crowded * _CLEAR_GAIN * errors.mean():
@@ -270,8 +271,3 @@ def _screened(
         return None
     warp.set_params(n_features=X.shape[1], columns=columns[warp.columns])
     return bands, noise
-
-
-def _gram(bands: Bands, X: Array) -> Vector:
-    terms = zip(bands.masses(), bands.embed(X), strict=True)
-    return kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])

@@ -13,8 +13,7 @@ from sklearn_rkbs._backend.threads import one_blas_thread
 from sklearn_rkbs._checks import generator
 from sklearn_rkbs._columns import Schema
 from sklearn_rkbs._columns.kinds import KINDS, Dates
-from sklearn_rkbs._linalg.pairwise import kernel_matrix
-from sklearn_rkbs.measures.discrete import Bands
+from sklearn_rkbs.measures.discrete import Bands, gram_matrix
 from sklearn_rkbs.measures.kernels import Linear
 from sklearn_rkbs.measures.learned._cycles.harmonics import Cycle, gather
 from sklearn_rkbs.measures.learned._cycles.likelihood import Likelihood
@@ -114,8 +113,7 @@ class Cycles:
         X, weights = self.X[rows], self.weights[rows] / self.weights[rows].mean()
         scales = _deviations(self.y, self.weights)
         y = (self.y[rows] - self.y[rows].mean(axis=0)) / scales
-        terms = zip(other.masses(), other.embed(X), strict=True)
-        gram = kernel_matrix([(w, kernel.block, A, A) for w, (kernel, A) in terms])
+        gram = gram_matrix(other, X)
         # Neighbours differ by the noise, and little by the trend.
         left = np.mean(np.diff(y - self.waves[rows] / scales, axis=0) ** 2) / 2
         likelihood = Likelihood(X, y, weights, gram, float(left))
